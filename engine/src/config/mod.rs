@@ -1,0 +1,27 @@
+//! From text to a checked plan.
+//!
+//! Properties and YAML both become a [`Config`]: one tree of keys that know their lines. Checking
+//! gives each component's keys to its plugin through a [`Check`], and yields a [`Plan`] and a
+//! [`Report`] of every problem. None of this touches the network or creates a file.
+
+mod check;
+mod deserialize;
+mod guarantee;
+mod plan;
+mod properties;
+mod report;
+mod substitute;
+mod tree;
+mod values;
+mod wiring;
+mod yaml;
+
+pub use check::{Check, Invalid};
+pub use plan::Plan;
+pub use report::{Report, did_you_mean};
+pub use tree::Config;
+pub use values::{ByteSize, Millis, RegexText, Seconds, Secret, Text, count, yes};
+
+#[cfg(any(test, feature = "testkit"))]
+pub(crate) use check::Findings;
+pub(crate) use plan::{ChannelPlan, SinkPlan, SourcePlan};

@@ -1,0 +1,128 @@
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+
+use crate::flow::{LiveStream, LiveStreams};
+use crate::metrics::Metrics;
+use crate::runtime::Options;
+use crate::storage::Storage;
+use crate::time::Clock;
+
+/// What the agent lends to one running component.
+#[derive(Clone, Debug)]
+pub struct Context(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    options: Options,
+    live: LiveStreams,
+    label: String,
+    state_dir: PathBuf,
+    metrics: Metrics,
+    repeats: Repeats,
+}
+
+/// A number for a new stream, or a new epoch of one. See [`Origin`](crate::Origin).
+pub fn new_stream() -> u64 {
+    RandomState::new().hash_one(SystemTime::now())
+}
+
+impl Context {
+    pub(crate) fn new(options: &Options, live: &LiveStreams, kind: &str, name: &str) -> Self {
+        Self(Arc::new(Inner {
+            options: options.clone(),
+            live: live.clone(),
+            label: format!("{kind} {name}"),
+            state_dir: component_dir(&options.state_dir, kind, name),
+            metrics: Metrics::default(),
+            repeats: Repeats::default(),
+        }))
+    }
+
+    /// The component's kind and name, such as `sink k1`.
+    pub fn label(&self) -> &str {
+        &self.0.label
+    }
+
+    /// The folder for the component's state. It is the component's to create and lock.
+    pub fn state_dir(&self) -> &Path {
+        &self.0.state_dir
+    }
+
+    /// The file system for state and output.
+    pub fn storage(&self) -> &Arc<dyn Storage> {
+        &self.0.options.storage
+    }
+
+    /// The wall clock.
+    pub fn clock(&self) -> &Clock {
+        &self.0.options.clock
+    }
+
+    /// The component's counts.
+    pub fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+
+    /// Whether the agent runs with `--once`, so that a source should end when it has caught up.
+    pub fn is_once(&self) -> bool {
+        self.0.options.once
+    }
+
+    /// Counts a problem and logs it under the component's name. Repeats within a minute are folded.
+    pub fn report(&self, problem: impl Display) {
+        self.metrics().failures.add(1);
+        if let Some(line) = self.0.repeats.fold(format!("{problem:#}")) {
+            tracing::warn!("{}: {line}", self.label());
+        }
+    }
+
+    /// Says that `stream` may be read again for as long as the result is held. A source holds each
+    /// of its streams from its start until a position past all of it is durable.
+    pub fn hold_stream(&self, stream: u64) -> LiveStream {
+        self.0.live.hold(stream)
+    }
+
+    pub(crate) fn live_streams(&self) -> &LiveStreams {
+        &self.0.live
+    }
+}
+
+pub(crate) fn component_dir(state_dir: &Path, kind: &str, name: &str) -> PathBuf {
+    state_dir.join(format!("{kind}s")).join(name.replace('%', "%25").replace('/', "%2F"))
+}
+
+/// Keeps a log quiet: a line that differs from a recent one only in its digits is counted instead.
+#[derive(Debug, Default)]
+pub(crate) struct Repeats(Mutex<HashMap<String, (Instant, u64)>>);
+
+impl Repeats {
+    pub fn fold(&self, line: String) -> Option<String> {
+        const QUIET: Duration = Duration::from_secs(60);
+        const MOST_CAUSES: usize = 100;
+        let cause = line.replace(|letter: char| letter.is_ascii_digit(), "");
+        let mut recent = self.0.lock();
+        let folded = match recent.get_mut(&cause) {
+            Some((logged, folded)) if logged.elapsed() < QUIET => {
+                *folded += 1;
+                return None;
+            }
+            Some((_, folded)) => *folded,
+            None => 0,
+        };
+        if recent.len() >= MOST_CAUSES {
+            recent.retain(|_, (logged, _)| logged.elapsed() < QUIET);
+        }
+        (recent.len() < MOST_CAUSES).then(|| {
+            recent.insert(cause, (Instant::now(), 0));
+            // Text from events and peers must not be able to forge a log line.
+            let line = line.replace(char::is_control, " ");
+            if folded == 0 { line } else { format!("{line} (and {folded} more like it)") }
+        })
+    }
+}

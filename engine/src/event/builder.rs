@@ -1,0 +1,98 @@
+use std::sync::Arc;
+
+use super::headers::HeaderTable;
+use super::{Batch, Row};
+
+/// Builds a [`Batch`] event by event, copying the bodies into one buffer of under 4 GiB.
+///
+/// ```
+/// use flumen_engine::BatchBuilder;
+///
+/// let mut builder = BatchBuilder::default();
+/// builder.push(b"hello").header("host", "web1");
+/// assert_eq!(builder.finish().event(0).body(), b"hello");
+/// ```
+#[derive(Debug, Default)]
+pub struct BatchBuilder {
+    data: Vec<u8>,
+    rows: Vec<Row>,
+    own: HeaderTable,
+}
+
+/// The event that was last pushed to a [`BatchBuilder`].
+#[derive(Debug)]
+pub struct NewEvent<'a> {
+    row: &'a mut Row,
+    own: &'a mut HeaderTable,
+}
+
+impl BatchBuilder {
+    /// A builder with room for `bytes` of bodies.
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { data: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
+    /// Makes room for `count` more headers, whose names and values take `bytes`.
+    pub fn reserve_headers(&mut self, count: usize, bytes: usize) {
+        self.own.reserve(count, bytes);
+    }
+
+    /// Adds an event. Unless it is given another, its offset is its number, counting from 1.
+    #[inline]
+    pub fn push(&mut self, body: &[u8]) -> NewEvent<'_> {
+        self.push_with(|data| data.extend_from_slice(body))
+    }
+
+    /// Adds an event whose body is what `write` appends to the buffer.
+    #[inline]
+    pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> NewEvent<'_> {
+        let start = self.data.len();
+        write(&mut self.data);
+        let row = Row::new(start..self.data.len(), self.rows.len() + 1);
+        // With a newline after each body, a text sink can write the buffer as it is.
+        self.data.push(b'\n');
+        NewEvent { row: self.rows.push_mut(row), own: &mut self.own }
+    }
+
+    /// The number of events so far.
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// Whether there are no events yet.
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// The bytes of bodies and headers so far.
+    pub fn weight(&self) -> usize {
+        self.data.len() + self.own.weight()
+    }
+
+    /// The batch. The builder is left empty.
+    pub fn finish(&mut self) -> Batch {
+        let Self { mut data, rows, own } = std::mem::take(self);
+        assert!(u32::try_from(data.len() + own.weight()).is_ok(), "a batch must stay under 4 GiB");
+        // Channels count lengths, so spare capacity would be memory that nobody bounds.
+        if data.capacity() > data.len() + data.len() / 2 {
+            data.shrink_to_fit();
+        }
+        Batch { own: Arc::new(own), ..Batch::from_rows(data.into(), rows) }
+    }
+}
+
+impl NewEvent<'_> {
+    /// Sets a header, replacing an earlier one of that name.
+    #[inline]
+    pub fn header(&mut self, name: &str, value: &str) -> &mut Self {
+        self.own.set(&mut self.row.headers, name, Some(value));
+        self
+    }
+
+    /// Sets the position just after the event, counted from the batch's [`base`](super::Origin::base).
+    #[inline]
+    pub fn offset(&mut self, past_base: u32) -> &mut Self {
+        self.row.offset = past_base;
+        self
+    }
+}

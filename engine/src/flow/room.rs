@@ -1,0 +1,162 @@
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::Batch;
+
+/// How much a channel may hold. An empty channel admits any one batch, whatever these say.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Events that wait.
+    pub events: u64,
+    /// Bytes in memory.
+    pub memory: u64,
+    /// Bytes in memory and in the channel's store together.
+    pub bytes: u64,
+}
+
+/// A channel's account of what it holds. The engine reserves room in it before every put.
+#[derive(Clone, Debug)]
+pub struct Room(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    limits: Limits,
+    load: Mutex<Load>,
+    changed: Notify,
+}
+
+#[derive(Debug, Default)]
+struct Load {
+    reserved_events: u64,
+    /// Those of the reserved events that a sink has taken.
+    taken_events: u64,
+    reserved_bytes: u64,
+    stored_events: u64,
+    stored_bytes: u64,
+    paused: bool,
+    lifted: bool,
+}
+
+/// Room for one batch, given back when dropped.
+#[derive(Debug, Default)]
+pub struct Reservation {
+    room: Option<Room>,
+    events: u64,
+    bytes: u64,
+    is_taken: bool,
+}
+
+impl Room {
+    /// An empty room.
+    pub fn new(limits: Limits) -> Self {
+        Self(Arc::new(Shared { limits, load: Mutex::default(), changed: Notify::new() }))
+    }
+
+    /// The limits that the room was made with.
+    pub fn limits(&self) -> Limits {
+        self.0.limits
+    }
+
+    /// The number of events that no sink has stored yet.
+    pub fn events(&self) -> u64 {
+        let load = self.0.load.lock();
+        load.reserved_events + load.stored_events
+    }
+
+    /// States what the channel holds outside memory and has not yet seen delivered.
+    pub fn set_stored(&self, events: u64, bytes: u64) {
+        self.change(|load| (load.stored_events, load.stored_bytes) = (events, bytes));
+    }
+
+    /// While paused, as when its disk is full, a channel that holds anything admits no more.
+    pub fn set_paused(&self, paused: bool) {
+        self.change(|load| load.paused = paused);
+    }
+
+    /// Admits everything from now on, so that a closing channel can save what senders still hold.
+    pub(crate) fn lift(&self) {
+        self.change(|load| load.lifted = true);
+    }
+
+    pub(crate) fn try_reserve(&self, batch: &Batch) -> Option<Reservation> {
+        let (events, bytes) = (batch.len() as u64, batch.weight() as u64);
+        let mut load = self.0.load.lock();
+        load.admits(self.0.limits, events, bytes).then(|| {
+            load.reserved_events += events;
+            load.reserved_bytes += bytes;
+            Reservation { room: Some(self.clone()), events, bytes, is_taken: false }
+        })
+    }
+
+    pub(crate) async fn reserve(&self, batch: &Batch) -> Reservation {
+        loop {
+            match self.try_reserve(batch) {
+                Some(reservation) => return reservation,
+                None => self.space_for(batch).await,
+            }
+        }
+    }
+
+    pub(crate) async fn space_for(&self, batch: &Batch) {
+        self.until(|load| load.admits(self.0.limits, batch.len() as u64, batch.weight() as u64))
+            .await;
+    }
+
+    /// Waits until all that was put has been delivered.
+    pub(crate) async fn emptied(&self) {
+        self.until(Load::is_empty).await;
+    }
+
+    async fn until(&self, holds: impl Fn(&Load) -> bool) {
+        loop {
+            let changed = self.0.changed.notified();
+            if holds(&self.0.load.lock()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Load)) {
+        change(&mut self.0.load.lock());
+        self.0.changed.notify_waiters();
+    }
+}
+
+impl Load {
+    fn is_empty(&self) -> bool {
+        self.reserved_bytes == 0 && self.stored_events == 0
+    }
+
+    fn admits(&self, limits: Limits, events: u64, bytes: u64) -> bool {
+        let waiting = self.reserved_events - self.taken_events + self.stored_events;
+        let fits = (waiting == 0 || waiting + events <= limits.events)
+            && (self.reserved_bytes == 0 || self.reserved_bytes + bytes <= limits.memory)
+            && self.stored_bytes + self.reserved_bytes + bytes <= limits.bytes;
+        self.lifted || self.is_empty() || (fits && !self.paused)
+    }
+}
+
+impl Reservation {
+    /// Stops counting the events as waiting. Their bytes count for as long as they are in memory.
+    pub(crate) fn release_events(&mut self) {
+        if let Some(room) = self.room.as_ref().filter(|_| !self.is_taken) {
+            self.is_taken = true;
+            room.change(|load| load.taken_events += self.events);
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if let Some(room) = &self.room {
+            room.change(|load| {
+                load.reserved_events -= self.events;
+                load.taken_events -= if self.is_taken { self.events } else { 0 };
+                load.reserved_bytes -= self.bytes;
+            });
+        }
+    }
+}

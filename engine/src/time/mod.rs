@@ -1,0 +1,9 @@
+//! The clock, time zones and date patterns. Times are milliseconds since 1970.
+
+mod clock;
+mod pattern;
+mod zone;
+
+pub use clock::Clock;
+pub use pattern::DatePattern;
+pub use zone::Zone;

@@ -1,0 +1,1 @@
+//! Avro RPC and Avro files for flumen.

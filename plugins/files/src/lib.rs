@@ -1,0 +1,1 @@
+//! Sources that follow files, and sinks that roll them, for flumen.

@@ -1,0 +1,1 @@
+//! Network sources and sinks for flumen: netcat, syslog and HTTP.

@@ -1,0 +1,13 @@
+//! The stock agent: the engine with every built-in plugin linked in.
+//!
+//! A crate that registers plugins of its own becomes an agent by calling [`main`].
+
+// A plugin crate that nothing names is not linked, and so would register nothing.
+use flumen_avro as _;
+use flumen_basic as _;
+use flumen_channels as _;
+use flumen_files as _;
+use flumen_interceptors as _;
+use flumen_net as _;
+
+pub use flumen_engine::cli::main;

@@ -1,0 +1,5 @@
+//! The `flumen` program.
+
+fn main() -> std::process::ExitCode {
+    flumen::main()
+}

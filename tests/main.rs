@@ -1,0 +1,4 @@
+//! End-to-end tests of the real program, linked as one test binary.
+
+mod commands;
+mod support;
