@@ -85,9 +85,12 @@ impl Template {
             };
             let part;
             (part, rest) = match escape.chars().next() {
-                Some('{') => {
-                    enclosed('}').map(|(name, rest)| (Part::Header(name.to_owned()), rest))?
-                }
+                Some('{') => match enclosed('}')? {
+                    (name, rest) if !name.is_empty() && !name.contains(' ') => {
+                        (Part::Header(name.to_owned()), rest)
+                    }
+                    (name, _) => return Err(format!("`%{{{name}}}` does not name a header")),
+                },
                 Some('[') => match enclosed(']')? {
                     ("localhost" | "FQDN", rest) => (Part::Host(|| HOST_NAME.clone()), rest),
                     ("IP", rest) => (Part::Host(|| HOST_ADDRESS.to_string()), rest),
