@@ -1,1 +1,3 @@
 //! The interceptors of flumen.
+
+mod regex_filter;
