@@ -1,5 +1,7 @@
 //! Running the program in a scratch folder.
 
+pub mod java;
+
 use std::fs;
 use std::io::Write;
 use std::ops::Range;
