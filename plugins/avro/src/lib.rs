@@ -1,1 +1,4 @@
 //! Avro RPC and Avro files for flumen.
+
+mod binary;
+pub mod datum;
