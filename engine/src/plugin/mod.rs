@@ -35,12 +35,14 @@
 //! ```
 
 mod channel;
+mod path_manager;
 mod registry;
 mod routing;
 mod sink;
 mod source;
 
 pub use channel::{Buffer, Channel, Durability};
+pub use path_manager::{NewFile, PathManager};
 pub use registry::{Kind, Plugin, Registration, Unavailable};
 pub use routing::{Interceptor, Route, Routing, Selector, SinkProcessor};
 pub use sink::{Commit, Outcome, Serializer, Sink, Writer};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 
-use super::{Access, File, Space, Stat, Storage, folder_of, sync_each};
+use super::{Access, File, Space, Stat, Storage, Written, folder_of, sync_each};
 
 /// From this many files and folders on, one sync of their file system beats a sync of each.
 const MANY: usize = 32;
@@ -69,7 +69,9 @@ impl Storage for Disk {
     }
 
     fn truncate(&self, path: &Path, length: u64) -> io::Result<()> {
-        let cut = |file: fs::File| file.set_len(length).and_then(|()| file.sync_data());
+        let cut = |file: fs::File| {
+            file.set_len(length.min(file.metadata()?.len())).and_then(|()| file.sync_data())
+        };
         OpenOptions::new().write(true).open(path).and_then(cut).map_err(named("cut", path))
     }
 
@@ -97,21 +99,20 @@ impl Storage for Disk {
         Ok(if_present(paths).map_err(named("list", folder))?.unwrap_or_default())
     }
 
-    fn create_dirs(&self, folder: &Path, access: Access) -> io::Result<()> {
-        if folder.is_dir() {
-            return Ok(());
+    fn make_dirs(&self, folder: &Path, access: Access) -> io::Result<Vec<PathBuf>> {
+        let missing = folder
+            .ancestors()
+            .take_while(|folder| !folder.as_os_str().is_empty() && !folder.is_dir());
+        let parents: Vec<_> = missing.map(|folder| folder_of(folder).to_owned()).collect();
+        if !parents.is_empty() {
+            let mode = if access == Access::Private { 0o700 } else { 0o777 };
+            DirBuilder::new()
+                .recursive(true)
+                .mode(mode)
+                .create(folder)
+                .map_err(named("create the folder", folder))?;
         }
-        let parent = folder_of(folder);
-        if parent != folder {
-            self.create_dirs(parent, access)?;
-        }
-        let mode = if access == Access::Private { 0o700 } else { 0o777 };
-        DirBuilder::new()
-            .recursive(true)
-            .mode(mode)
-            .create(folder)
-            .map_err(named("create the folder", folder))?;
-        self.sync_dir(parent)
+        Ok(parents)
     }
 
     fn sync_dir(&self, folder: &Path) -> io::Result<()> {
@@ -120,12 +121,12 @@ impl Storage for Disk {
             .map_err(named("sync", folder))
     }
 
-    fn sync_many(&self, files: &[PathBuf], folders: &[PathBuf]) -> io::Result<()> {
+    fn sync_many(&self, files: &[Written], folders: &[PathBuf]) -> io::Result<()> {
         if files.len() + folders.len() < MANY || cfg!(not(target_os = "linux")) {
             return sync_each(self, files, folders);
         }
         let mut devices = HashSet::new();
-        for path in files.iter().chain(folders) {
+        for path in files.iter().map(|file| &file.path).chain(folders) {
             if devices.insert(fs::metadata(path).map_err(named("sync", path))?.dev()) {
                 #[cfg(target_os = "linux")]
                 fs::File::open(path)

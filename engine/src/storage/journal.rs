@@ -54,6 +54,15 @@ impl Changes {
         self.0.insert(key.into(), None);
     }
 
+    /// Adds `later`, whose keys win.
+    pub fn append(&mut self, mut later: Self) {
+        if self.0.len() < later.0.len() {
+            self.0.append(&mut later.0);
+        } else {
+            self.0.extend(later.0);
+        }
+    }
+
     /// Whether nothing changes.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -143,9 +152,9 @@ impl Journal {
     }
 
     /// Makes `changes` durable, all or none. After an error they go out with the next commit.
-    pub fn commit(&mut self, mut changes: Changes) -> Result<()> {
+    pub fn commit(&mut self, changes: Changes) -> Result<()> {
         self.apply(&changes);
-        self.unsaved.0.append(&mut changes.0);
+        self.unsaved.append(changes);
         if self.unsaved.is_empty() {
             return Ok(());
         }

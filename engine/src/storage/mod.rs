@@ -53,7 +53,7 @@ pub trait Storage: Send + Sync + std::fmt::Debug {
     /// Looks at a file, which need not exist.
     fn stat(&self, path: &Path) -> io::Result<Option<Stat>>;
 
-    /// Cuts a file to `length` bytes, and makes those bytes and that length durable.
+    /// Cuts a file to `length` bytes if it is longer, and makes its bytes and its length durable.
     fn truncate(&self, path: &Path, length: u64) -> io::Result<()>;
 
     /// Renames a file, failing with [`io::ErrorKind::AlreadyExists`] if the new name is taken.
@@ -68,15 +68,15 @@ pub trait Storage: Send + Sync + std::fmt::Debug {
     /// The entries of a folder, or none if it does not exist.
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
 
-    /// Creates a folder and its parents where they are missing, durably.
-    fn create_dirs(&self, folder: &Path, access: Access) -> io::Result<()>;
+    /// Creates a folder and its parents where they are missing. The result is the folders that
+    /// have gained an entry, and so need a sync.
+    fn make_dirs(&self, folder: &Path, access: Access) -> io::Result<Vec<PathBuf>>;
 
     /// Makes the names in a folder durable. A folder that is gone has none.
     fn sync_dir(&self, folder: &Path) -> io::Result<()>;
 
-    /// Makes durable the content of these files, which may have been closed, and the names in
-    /// these folders.
-    fn sync_many(&self, files: &[PathBuf], folders: &[PathBuf]) -> io::Result<()> {
+    /// Makes durable the content of these files and the names in these folders.
+    fn sync_many(&self, files: &[Written], folders: &[PathBuf]) -> io::Result<()> {
         sync_each(self, files, folders)
     }
 
@@ -91,6 +91,15 @@ pub trait Storage: Send + Sync + std::fmt::Debug {
     }
 }
 
+/// A file that needs a sync.
+#[derive(Debug)]
+pub struct Written {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Its handle, unless that has been dropped.
+    pub file: Option<Arc<dyn File>>,
+}
+
 /// An open file. One thread may sync it while another appends.
 pub trait File: Send + Sync + std::fmt::Debug {
     /// Adds `bytes` at the end. After an error, some of them may have been written.
@@ -103,7 +112,11 @@ pub trait File: Send + Sync + std::fmt::Debug {
     fn sync(&self) -> io::Result<()>;
 }
 
-impl dyn Storage {
+impl dyn Storage + '_ {
+    /// Creates a folder and its parents where they are missing, durably.
+    pub fn create_dirs(&self, folder: &Path, access: Access) -> io::Result<()> {
+        self.sync_many(&[], &self.make_dirs(folder, access)?)
+    }
     /// The content of a file, if it exists.
     pub fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         let Some(stat) = self.stat(path)? else { return Ok(None) };
@@ -132,9 +145,11 @@ pub fn folder_of(path: &Path) -> &Path {
 
 fn sync_each(
     storage: &(impl Storage + ?Sized),
-    files: &[PathBuf],
+    files: &[Written],
     folders: &[PathBuf],
 ) -> io::Result<()> {
-    files.iter().try_for_each(|path| storage.open(path)?.sync())?;
+    files.iter().try_for_each(|Written { path, file }| {
+        file.clone().map_or_else(|| storage.open(path), Ok)?.sync()
+    })?;
     folders.iter().try_for_each(|folder| storage.sync_dir(folder))
 }

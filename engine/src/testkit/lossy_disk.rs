@@ -222,7 +222,7 @@ impl Storage for Boot {
         let (file, syncs) = (state.file(path)?, state.syncs(&path.to_string_lossy()));
         let content = &mut state.contents[file];
         let freed = content.bytes.len().saturating_sub(length as usize);
-        content.bytes.resize(length as usize, 0);
+        content.bytes.truncate(length as usize);
         content.synced =
             if syncs { content.bytes.len() } else { content.synced.min(content.bytes.len()) };
         state.release(freed);
@@ -258,8 +258,8 @@ impl Storage for Boot {
         Ok(self.look()?.names.keys().filter(|path| folder_of(path) == folder).cloned().collect())
     }
 
-    fn create_dirs(&self, _: &Path, _: Access) -> io::Result<()> {
-        self.look().map(drop)
+    fn make_dirs(&self, _: &Path, _: Access) -> io::Result<Vec<PathBuf>> {
+        self.look().map(|_| Vec::new())
     }
 
     fn sync_dir(&self, folder: &Path) -> io::Result<()> {
