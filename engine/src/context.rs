@@ -2,14 +2,16 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
+use anyhow::{Context as _, Result};
 use parking_lot::Mutex;
 
-use crate::flow::{LiveStream, LiveStreams};
+use crate::Refusals;
+use crate::flow::{LiveStream, LiveStreams, Receipt};
 use crate::metrics::Metrics;
-use crate::runtime::Options;
+use crate::runtime::{DeadLetters, Options};
 use crate::storage::Storage;
 use crate::time::Clock;
 
@@ -25,6 +27,7 @@ struct Inner {
     state_dir: PathBuf,
     metrics: Metrics,
     repeats: Repeats,
+    dead_letters: OnceLock<Weak<DeadLetters>>,
 }
 
 /// A number for a new stream, or a new epoch of one. See [`Origin`](crate::Origin).
@@ -41,6 +44,7 @@ impl Context {
             state_dir: component_dir(&options.state_dir, kind, name),
             metrics: Metrics::default(),
             repeats: Repeats::default(),
+            dead_letters: OnceLock::new(),
         }))
     }
 
@@ -86,6 +90,16 @@ impl Context {
     /// of its streams from its start until a position past all of it is durable.
     pub fn hold_stream(&self, stream: u64) -> LiveStream {
         self.0.live.hold(stream)
+    }
+
+    /// Stores events that a channel cannot hold as dead letters.
+    pub async fn refuse(&self, refused: &Refusals) -> Result<Receipt> {
+        let store = self.0.dead_letters.get().and_then(Weak::upgrade);
+        store.context("there is no store of dead letters")?.store(self, refused).await
+    }
+
+    pub(crate) fn set_dead_letters(&self, store: &Arc<DeadLetters>) {
+        self.0.dead_letters.get_or_init(|| Arc::downgrade(store));
     }
 
     pub(crate) fn live_streams(&self) -> &LiveStreams {

@@ -89,6 +89,15 @@ impl NewEvent<'_> {
         self
     }
 
+    /// Sets a header, unless the event already has one of that name.
+    #[inline]
+    pub fn header_if_absent(&mut self, name: &str, value: &str) -> &mut Self {
+        if self.own.list(self.row.headers).all(|(own, _)| own != name) {
+            self.header(name, value);
+        }
+        self
+    }
+
     /// Sets the position just after the event, counted from the batch's [`base`](super::Origin::base).
     #[inline]
     pub fn offset(&mut self, past_base: u32) -> &mut Self {

@@ -35,6 +35,7 @@ struct Load {
     reserved_bytes: u64,
     stored_events: u64,
     stored_bytes: u64,
+    has_uncounted: bool,
     paused: bool,
     lifted: bool,
 }
@@ -68,6 +69,11 @@ impl Room {
     /// States what the channel holds outside memory and has not yet seen delivered.
     pub fn set_stored(&self, events: u64, bytes: u64) {
         self.change(|load| (load.stored_events, load.stored_bytes) = (events, bytes));
+    }
+
+    /// States whether a store that the channel cannot count, such as a broker, may hold events.
+    pub fn set_uncounted(&self, has_uncounted: bool) {
+        self.change(|load| load.has_uncounted = has_uncounted);
     }
 
     /// While paused, as when its disk is full, a channel that holds anything admits no more.
@@ -106,7 +112,12 @@ impl Room {
 
     /// Waits until all that was put has been delivered.
     pub(crate) async fn emptied(&self) {
-        self.until(Load::is_empty).await;
+        self.until(|load| load.is_empty() && !load.has_uncounted).await;
+    }
+
+    /// Waits until all that was put has left memory.
+    pub(crate) async fn flushed(&self) {
+        self.until(|load| load.reserved_bytes == 0).await;
     }
 
     async fn until(&self, holds: impl Fn(&Load) -> bool) {

@@ -125,8 +125,10 @@ impl Agent {
             if !self.channels.contains_key(name) {
                 let context = self.context("channel", name);
                 let label = started.push_mut(context.label().to_owned());
+                context.set_dead_letters(&self.dead_letters);
                 let outlet =
                     Outlet::open(channel.channel.as_ref(), context).await.context(label.clone())?;
+                self.targets.lock().insert(label.clone(), Target::Channel(outlet.clone()));
                 self.channels.insert(
                     name.clone(),
                     RunningChannel {

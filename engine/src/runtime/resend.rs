@@ -21,7 +21,7 @@ pub(crate) const RESEND_FILE: &str = "resend";
 pub(crate) enum Target {
     /// Before the interceptors of the source that refused them.
     Source(Intake),
-    /// In the channel of the sink that refused them.
+    /// In the channel that refused them, or whose sink did.
     Channel(Arc<Outlet>),
 }
 

@@ -229,6 +229,9 @@ async fn drained<'a>(
         }
         // Its sources may be waiting for receipts that only a sink could give.
         None if !channel.outlet.is_durable => {}
-        None => all_ended(feeders).await,
+        None => {
+            all_ended(feeders).await;
+            channel.outlet.room().flushed().await;
+        }
     }
 }
