@@ -4,6 +4,8 @@ use flumen_engine::plugin::{Plugin, Route, Routing, Selector};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::members::channel_indexes;
+
 /// Sends every event to all of the source's channels. This is the default.
 #[derive(Deserialize, JsonSchema)]
 struct Replicating {
@@ -19,14 +21,9 @@ impl Plugin for Replicating {
     const NAMES: &[&str] = &["replicating", "org.apache.flume.channel.ReplicatingChannelSelector"];
 
     fn build(self, check: &mut Check<'_>) -> Result<Box<dyn Selector>, Invalid> {
-        if let Some(stranger) = self.optional.iter().find(|name| !check.members().contains(name)) {
-            return Err(check.error(
-                "optional",
-                format_args!("`{stranger}` is not one of the source's channels"),
-            ));
-        }
+        let optional = channel_indexes(check, "optional", &self.optional)?;
         Ok(Box::new(Copies {
-            optional: check.members().iter().map(|name| self.optional.contains(name)).collect(),
+            optional: (0..check.members().len()).map(|index| optional.contains(&index)).collect(),
         }))
     }
 }
