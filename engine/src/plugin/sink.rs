@@ -49,6 +49,11 @@ pub trait Writer: Send {
         Duration::ZERO
     }
 
+    /// Whether a commit has so much to do already that it should come before any further write.
+    fn is_full(&self) -> bool {
+        false
+    }
+
     /// A time on the agent's clock at which to call `commit` even if nothing was written.
     fn alarm(&self) -> Option<i64> {
         None

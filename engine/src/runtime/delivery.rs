@@ -127,7 +127,8 @@ impl Delivery {
             let stopping = self.stop.is_cancelled();
             let alarm = writer.alarm().filter(|_| session.commit.is_none() && !stopping);
             if session.commit.is_none() {
-                let urgent = stopping || session.written.bytes >= WORTH_A_COMMIT_BYTES;
+                let urgent =
+                    stopping || writer.is_full() || session.written.bytes >= WORTH_A_COMMIT_BYTES;
                 let due = session.commit_due.is_some_and(|due| urgent || due <= Instant::now());
                 if due || alarm.is_some_and(|alarm| alarm <= self.context.clock().now()) {
                     (session.committing, session.commit_due) =
@@ -139,7 +140,8 @@ impl Delivery {
                     return writer.close().await;
                 }
             }
-            let has_room = session.written.bytes + session.committing.bytes < WINDOW_BYTES;
+            let has_room = session.written.bytes + session.committing.bytes < WINDOW_BYTES
+                && (session.written.leases.is_empty() || !writer.is_full());
             let commit_due = session.commit_due.filter(|_| session.commit.is_none());
             tokio::select! {
                 biased;
