@@ -39,6 +39,8 @@ pub struct Template {
     parts: Vec<Part>,
     zone: Zone,
     rounding: Option<(u32, RoundUnit)>,
+    by_time_received: bool,
+    without_colons: bool,
 }
 
 /// The field of the time that is rounded down.
@@ -127,6 +129,27 @@ impl Template {
         Self { rounding: Some((step.max(1), unit)), ..self }
     }
 
+    /// The same template, with times from [`Event::received`] whatever the `timestamp` header says.
+    pub fn by_time_received(self) -> Self {
+        Self { by_time_received: true, ..self }
+    }
+
+    /// The same template, in whose paths a header's colons are percent-encoded too.
+    pub fn without_colons(self) -> Self {
+        Self { without_colons: true, ..self }
+    }
+
+    /// The deepest folder that holds all of its paths, with no slash at the end.
+    pub fn fixed_folder(&self) -> String {
+        let texts = self.parts.iter().map_while(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            _ => None,
+        });
+        let mut start: String = texts.collect();
+        start.truncate(start.rfind('/').unwrap_or(0));
+        start
+    }
+
     /// Whether events can give different results.
     pub fn varies(&self) -> bool {
         self.parts.iter().any(|part| matches!(part, Part::Header(_) | Part::Time(_) | Part::Millis))
@@ -138,9 +161,9 @@ impl Template {
         self.parts.iter().all(|part| match part {
             Part::Header(name) => one.header(name) == other.header(name),
             Part::Time(_) => {
-                *same_second.get_or_insert_with(|| one.time() / 1000 == other.time() / 1000)
+                *same_second.get_or_insert_with(|| self.time(one) / 1000 == self.time(other) / 1000)
             }
-            Part::Millis => one.time() == other.time(),
+            Part::Millis => self.time(one) == self.time(other),
             Part::Text(_) | Part::Host(_) => true,
         })
     }
@@ -169,7 +192,9 @@ impl Template {
                     for letter in event.header(name).unwrap_or_default().chars() {
                         let leading_dot =
                             letter == '.' && out[start..].bytes().all(|byte| byte == b'.');
-                        if letter == '/' || letter == '\\' || letter.is_control() || leading_dot {
+                        let separates =
+                            matches!(letter, '/' | '\\') || (letter == ':' && self.without_colons);
+                        if separates || letter.is_control() || leading_dot {
                             _ = write!(out, "%{:02X}", u32::from(letter));
                         } else {
                             out.push(letter);
@@ -199,12 +224,16 @@ impl Template {
             Part::Text(text) => out.write_str(text),
             Part::Header(name) => out.write_str(event.header(name).unwrap_or_default()),
             Part::Time(format) => time
-                .get_or_insert_with(|| self.local_time(event.time()))
+                .get_or_insert_with(|| self.local_time(self.time(event)))
                 .format(format)
                 .write_to(out),
-            Part::Millis => write!(out, "{}", event.time()),
+            Part::Millis => write!(out, "{}", self.time(event)),
             Part::Host(host) => out.write_str(&host()),
         };
+    }
+
+    fn time(&self, event: Event<'_>) -> i64 {
+        if self.by_time_received { event.received() } else { event.time() }
     }
 
     fn local_time(&self, millis: i64) -> DateTime<FixedOffset> {

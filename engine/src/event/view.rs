@@ -45,6 +45,11 @@ impl<'a> Event<'a> {
         self.batch.origin.map_or(0, |origin| origin.base) + u64::from(self.row.offset)
     }
 
+    /// When it was taken in, in milliseconds since 1970.
+    pub fn received(self) -> i64 {
+        self.batch.received
+    }
+
     /// The `timestamp` header, if it holds milliseconds from 1970 to 9999; else the intake time.
     pub fn time(self) -> i64 {
         const YEAR_10000: i64 = 253_402_300_800_000;
