@@ -1,7 +1,6 @@
 //! `flumen agent`.
 
 use std::io::{Write, stdout};
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -34,9 +33,6 @@ pub struct Arguments {
     /// How often to look for changes to the config
     #[arg(short = 'i', long, value_name = "TIME", default_value = "2s", value_parser = seconds)]
     poll_interval: Duration,
-    /// Flume's folder of Java settings; it is not read
-    #[arg(short = 'c', long = "conf", value_name = "DIR")]
-    _conf: Option<PathBuf>,
     #[arg(short = 'C', long = "classpath", alias = "plugins-path", hide = true)]
     _classpath: Vec<String>,
 }

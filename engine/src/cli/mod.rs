@@ -63,12 +63,17 @@ struct ConfigArguments {
     /// A value for ${sys:KEY}
     #[arg(short = 'D', value_name = "KEY=VALUE")]
     defines: Vec<String>,
+    /// Flume's folder of settings, of which only Hadoop's files are read
+    #[arg(short = 'c', long = "conf", value_name = "DIR")]
+    conf_dir: Option<String>,
 }
 
 impl ConfigArguments {
     fn load(&self) -> Result<Config> {
         let pairs =
             self.defines.iter().map(|define| define.split_once('=').unwrap_or((define, "")));
+        let pairs =
+            self.conf_dir.iter().map(|folder| ("flume.conf.dir", folder.as_str())).chain(pairs);
         Config::new(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())))
             .with_files(&self.files)
     }
