@@ -56,6 +56,11 @@ pub trait Storage: Send + Sync + std::fmt::Debug {
     /// Cuts a file to `length` bytes if it is longer, and makes its bytes and its length durable.
     fn truncate(&self, path: &Path, length: u64) -> io::Result<()>;
 
+    /// [`truncate`](Self::truncate) for many files, which a remote storage can do at once.
+    fn truncate_many(&self, files: &[(&Path, u64)]) -> io::Result<()> {
+        files.iter().try_for_each(|(path, length)| self.truncate(path, *length))
+    }
+
     /// Renames a file, failing with [`io::ErrorKind::AlreadyExists`] if the new name is taken.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 

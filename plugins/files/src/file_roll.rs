@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use flumen_engine::config::{ByteSize, Check, Invalid, Seconds, count};
 use flumen_engine::plugin::{PathManager, Plugin, Serializer, Sink, Writer};
-use flumen_engine::storage::Access;
 use flumen_engine::template::Template;
 use flumen_engine::{Context, Result, async_trait};
 use schemars::JsonSchema;
@@ -90,10 +89,6 @@ impl Plugin for FileRoll {
         };
         let default_interval =
             if path_manager.period(0).is_some() { Seconds::default() } else { Seconds::of::<30>() };
-        let fixed_part = self
-            .directory
-            .split_once('%')
-            .map_or(self.directory.as_str(), |(fixed, _)| &fixed[..fixed.rfind('/').unwrap_or(0)]);
         let rolling = Rolling {
             naming: Naming {
                 place: place.in_zone(path_manager.zone()),
@@ -115,20 +110,17 @@ impl Plugin for FileRoll {
             serializer,
             codec,
         };
-        Ok(Box::new(Checked { base: working.join(fixed_part), rolling: Arc::new(rolling) }))
+        Ok(Box::new(Checked { rolling: Arc::new(rolling) }))
     }
 }
 
 struct Checked {
-    /// The part of the folder that has no escapes.
-    base: std::path::PathBuf,
     rolling: Arc<Rolling>,
 }
 
 #[async_trait]
 impl Sink for Checked {
     async fn open(&self, context: Context) -> Result<Box<dyn Writer>> {
-        context.storage().create_dirs(&self.base, Access::Shared)?;
         Ok(Box::new(Roller::open(self.rolling.clone(), context.storage().clone(), context)?))
     }
 

@@ -56,6 +56,8 @@ pub struct Ledger {
     records: BTreeMap<u64, Record>,
     numbers: Numbers,
     kept: Kept,
+    /// What went wrong after the last commit had stored its events. It fails the next.
+    failure: Option<anyhow::Error>,
     _lock: Box<dyn Send + Sync>,
 }
 
@@ -106,26 +108,31 @@ impl Ledger {
             records: BTreeMap::new(),
             numbers,
             kept,
+            failure: None,
             _lock,
         };
 
         let (mut changes, mut folders) = (Changes::default(), BTreeSet::new());
         for (number, mut record) in left_open {
-            if ledger.cut_back(&mut record)? {
+            if ledger.find(&mut record)? {
                 ledger.records.insert(number.parse()?, record);
             } else {
                 changes.remove(key(number.parse()?));
                 folders.insert(folder_of(record.draft.as_ref()).to_owned());
             }
         }
+        let committed =
+            ledger.records.values().map(|record| (record.path.as_path(), record.length));
+        ledger.output.truncate_many(&Vec::from_iter(committed))?;
         folders.iter().try_for_each(|folder| ledger.output.sync_dir(folder))?;
         let found: Vec<_> = ledger.records.keys().map(|number| (*number, true)).collect();
         ledger.commit_and_rename(&found, changes)?;
+        ledger.take_failure()?;
         Ok((ledger, marks))
     }
 
-    /// Finds a recorded file and cuts off what was never committed. False if nothing is left of it.
-    fn cut_back(&self, record: &mut Record) -> Result<bool> {
+    /// Finds a recorded file. False if it is gone, or was removed since none of it was committed.
+    fn find(&self, record: &mut Record) -> Result<bool> {
         let visible = record.names.iter().flat_map(|names| [&names.in_use, &names.closed]);
         for path in std::iter::once(&record.draft).chain(visible) {
             let Some(found) = self
@@ -144,7 +151,6 @@ impl Ledger {
                 self.output.remove(&record.path)?;
                 return Ok(false);
             }
-            self.output.truncate(&record.path, record.length)?;
             return Ok(true);
         }
         Ok(false)
@@ -162,8 +168,13 @@ impl Ledger {
         &self.records[&number].path
     }
 
+    /// When a commit is needed even if nothing is written.
     pub fn next_expiry(&self) -> Option<i64> {
-        self.kept.next_expiry()
+        if self.failure.is_some() { Some(0) } else { self.kept.next_expiry() }
+    }
+
+    pub fn take_failure(&mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), Err)
     }
 
     /// Syncs the files, and commits their lengths with `marks`. `folders` have new subfolders.
@@ -177,6 +188,7 @@ impl Ledger {
     ) -> Result<()> {
         let (mut written, mut moves) = (Vec::new(), Vec::new());
         let mut locked = ledger.lock();
+        locked.take_failure()?;
         let output = locked.output.clone();
         for Update { number, length, file, needs_sync, closes } in updates {
             let record = locked.records.get_mut(&number).context("a file has no record")?;
@@ -213,7 +225,12 @@ impl Ledger {
             changes.set(key(*number), &self.records[number]);
         }
         self.journal.commit(changes)?;
+        // The events are stored. To fail now would have those without marks written twice.
+        self.failure = self.rename_all(files).err();
+        Ok(())
+    }
 
+    fn rename_all(&mut self, files: &[(u64, bool)]) -> Result<()> {
         let (mut changes, mut folders) = (Changes::default(), BTreeSet::new());
         let now = self.context.clock().now();
         for &(number, closes) in files {
@@ -264,6 +281,10 @@ impl Ledger {
             let target = PathBuf::from(if closes { &names.closed } else { &names.in_use });
             if record.path == target {
                 return Ok(());
+            }
+            // An in-use prefix may name a subfolder.
+            if folder_of(&target) != folder_of(record.draft.as_ref()) {
+                self.output.create_dirs(folder_of(&target), Access::Shared)?;
             }
             match self.output.rename(&record.path, &target) {
                 Ok(()) => record.path = target,

@@ -57,6 +57,8 @@ pub struct Limits {
     pub body_bytes: u64,
     /// Once it has this many events.
     pub events: u64,
+    /// When it is the longest idle of this many, and another is needed.
+    pub files: usize,
 }
 
 #[cfg(test)]

@@ -22,6 +22,8 @@ use super::sorting::{Bucket, sort};
 
 /// Beyond this many files that still take events, the longest idle are closed to bound memory.
 const MOST_FILES: usize = 20_000;
+/// With this many files waiting to be closed, writing waits too, so that no commit takes long.
+const MOST_CLOSING: usize = 512;
 /// Output that is to be compressed is gathered up to this size, or until the commit.
 const FRAME_BYTES: usize = 1 << 20;
 
@@ -56,8 +58,10 @@ impl Roller {
     /// Its journal is in the state folder of `context`.
     pub fn open(rolling: Arc<Rolling>, output: Arc<dyn Storage>, context: Context) -> Result<Self> {
         let clock = context.clock().clone();
-        let (ledger, marks) =
-            blocking(|| Ledger::recover(rolling.clone(), output.clone(), context))?;
+        let (ledger, marks) = blocking(|| {
+            output.create_dirs(rolling.naming.place.fixed_folder().as_ref(), Access::Shared)?;
+            Ledger::recover(rolling.clone(), output.clone(), context)
+        })?;
         Ok(Self {
             next_expiry: Arc::new(ledger.next_expiry().unwrap_or(i64::MAX).into()),
             ledger: Arc::new(Mutex::new(ledger)),
@@ -191,13 +195,16 @@ impl Roller {
     }
 
     fn open_file(&mut self, bucket: &Bucket, now: i64) -> u64 {
-        if self.current.len() >= MOST_FILES {
+        let most = Some(self.rolling.limits.files)
+            .filter(|most| (1..MOST_FILES).contains(most))
+            .unwrap_or(MOST_FILES);
+        if self.current.len() >= most {
             let mut by_idleness: Vec<_> = self
                 .current
                 .values()
                 .map(|number| (self.files[number].last_event, *number))
                 .collect();
-            let (_, &mut newest_to_close, _) = by_idleness.select_nth_unstable(MOST_FILES / 8);
+            let (_, &mut newest_to_close, _) = by_idleness.select_nth_unstable(most / 8);
             self.retire_if(|number, file| (file.last_event, number) <= newest_to_close);
         }
         let (mut file, mut start) = (OpenFile::new(bucket.clone(), now), Vec::new());
@@ -354,6 +361,10 @@ impl Writer for Roller {
         self.rolling.commit_delay
     }
 
+    fn is_full(&self) -> bool {
+        self.files.len() - self.current.len() >= MOST_CLOSING
+    }
+
     fn alarm(&self) -> Option<i64> {
         Some(self.next_due.min(self.next_expiry.load(Ordering::Relaxed)))
             .filter(|time| *time < i64::MAX)
@@ -361,6 +372,7 @@ impl Writer for Roller {
 
     async fn close(&mut self) -> Result<()> {
         self.retire_if(|_, _| true);
-        self.commit().await.map(drop)
+        _ = self.commit().await?;
+        self.ledger.lock().take_failure()
     }
 }
