@@ -18,7 +18,7 @@ pub use agent::Agent;
 pub use intake::{Intake, Rejected};
 pub use stop::Summary;
 
-pub(crate) use dead_letters::{COMPONENT_HEADER, DEAD_LETTER_FOLDER, REASON_HEADER};
+pub(crate) use dead_letters::{COMPONENT_HEADER, DEAD_LETTER_FOLDER, DeadLetters, REASON_HEADER};
 pub(crate) use resend::RESEND_FILE;
 
 use crate::storage::{Disk, Storage};
