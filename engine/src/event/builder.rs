@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::headers::HeaderTable;
+use super::headers::{HeaderTable, NONE};
 use super::{Batch, Row};
 
 /// Builds a [`Batch`] event by event, copying the bodies into one buffer of under 4 GiB.
@@ -17,6 +17,8 @@ pub struct BatchBuilder {
     data: Vec<u8>,
     rows: Vec<Row>,
     own: HeaderTable,
+    /// The first event's values of the headers that every event so far has.
+    shared: Vec<(String, String)>,
 }
 
 /// The event that was last pushed to a [`BatchBuilder`].
@@ -46,9 +48,64 @@ impl BatchBuilder {
     /// Adds an event whose body is what `write` appends to the buffer.
     #[inline]
     pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> NewEvent<'_> {
+        if !self.shared.is_empty() {
+            self.share_only(|_| false);
+        }
+        self.push_row(NONE, write)
+    }
+
+    /// Like [`push_with`](Self::push_with), for an event with `headers`, whose names must differ.
+    /// What the events have in common is kept once.
+    #[inline]
+    pub fn push_with_headers<'h>(
+        &mut self,
+        headers: impl Iterator<Item = (&'h str, &'h str)> + Clone,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> NewEvent<'_> {
+        if self.rows.is_empty() {
+            self.shared = headers.map(|(name, value)| (name.into(), value.into())).collect();
+            return self.push_row(NONE, write);
+        }
+        let (mut own, mut in_common) = (NONE, 0);
+        for (index, (name, value)) in headers.clone().enumerate() {
+            // Events mostly list their headers in the same order.
+            let mut candidates = self.shared.get(index).into_iter().chain(&self.shared);
+            let shared = candidates.find(|(known, _)| known == name);
+            in_common += usize::from(shared.is_some());
+            if shared.is_none_or(|(_, shared)| shared != value) {
+                self.own.set(&mut own, name, Some(value));
+            }
+        }
+        if in_common < self.shared.len() {
+            self.share_only(|shared| headers.clone().any(|(name, _)| name == shared));
+        }
+        self.push_row(own, write)
+    }
+
+    /// Like [`push_with`](Self::push_with), for an event with the headers of the one before it.
+    #[inline]
+    pub fn push_with_same_headers(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> NewEvent<'_> {
+        let own = self.own.duplicate(self.rows.last().map_or(NONE, |row| row.headers));
+        self.push_row(own, write)
+    }
+
+    /// Gives the events so far their own copies of the other shared headers.
+    #[cold]
+    fn share_only(&mut self, stays: impl Fn(&str) -> bool) {
+        for (name, value) in self.shared.extract_if(.., |(name, _)| !stays(name)) {
+            for row in &mut self.rows {
+                if self.own.list(row.headers).all(|(own, _)| own != name) {
+                    self.own.set(&mut row.headers, &name, Some(&value));
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn push_row(&mut self, headers: u32, write: impl FnOnce(&mut Vec<u8>)) -> NewEvent<'_> {
         let start = self.data.len();
         write(&mut self.data);
-        let row = Row::new(start..self.data.len(), self.rows.len() + 1);
+        let row = Row { headers, ..Row::new(start..self.data.len(), self.rows.len() + 1) };
         // With a newline after each body, a text sink can write the buffer as it is.
         self.data.push(b'\n');
         NewEvent { row: self.rows.push_mut(row), own: &mut self.own }
@@ -71,13 +128,17 @@ impl BatchBuilder {
 
     /// The batch. The builder is left empty.
     pub fn finish(&mut self) -> Batch {
-        let Self { mut data, rows, own } = std::mem::take(self);
+        let Self { mut data, rows, own, shared } = std::mem::take(self);
         assert!(u32::try_from(data.len() + own.weight()).is_ok(), "a batch must stay under 4 GiB");
         // Channels count lengths, so spare capacity would be memory that nobody bounds.
         if data.capacity() > data.len() + data.len() / 2 {
             data.shrink_to_fit();
         }
-        Batch { own: Arc::new(own), ..Batch::from_rows(data.into(), rows) }
+        Batch {
+            own: Arc::new(own),
+            shared: Arc::new(shared),
+            ..Batch::from_rows(data.into(), rows)
+        }
     }
 }
 

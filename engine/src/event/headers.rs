@@ -59,6 +59,18 @@ impl HeaderTable {
         self.entries.push(Entry { start, middle, end, next });
     }
 
+    /// Starts a second list with the headers of the one at `head`. Their text is not copied.
+    #[inline]
+    pub fn duplicate(&mut self, mut head: u32) -> u32 {
+        let first = if head == NONE { NONE } else { self.entries.len() as u32 };
+        while let Some(&entry) = self.entries.get(head as usize) {
+            head = entry.next;
+            let next = if head == NONE { NONE } else { self.entries.len() as u32 + 1 };
+            self.entries.push(Entry { next, ..entry });
+        }
+        first
+    }
+
     pub fn remove(&mut self, head: &mut u32, name: &str) {
         let (previous, found) = self.locate(*head, name);
         if let Some(entry) = self.entries.get(found as usize) {

@@ -129,3 +129,40 @@ fn an_unusable_timestamp_falls_back_to_the_intake_time() {
         assert_eq!(batch.event(0).time(), time);
     }
 }
+
+#[test]
+fn a_builder_shares_headers_without_changing_any_event() {
+    use std::collections::BTreeMap;
+
+    for seed in 0..500 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut builder = BatchBuilder::default();
+        let mut expected: Vec<BTreeMap<&str, &str>> = Vec::new();
+        for _ in 0..8 {
+            let mut headers = vec![("a", "1"), ("b", ["1", "2"][random.usize(..2)]), ("c", "")];
+            headers.retain(|_| random.u8(..8) > 0);
+            random.shuffle(&mut headers);
+            expected.push(match random.u8(..10) {
+                0 => {
+                    builder.push(b"").header("b", "3");
+                    [("b", "3")].into()
+                }
+                1..4 => {
+                    builder.push_with_same_headers(|_| {}).header("d", "4");
+                    expected.last().cloned().into_iter().flatten().chain([("d", "4")]).collect()
+                }
+                _ => {
+                    builder.push_with_headers(headers.iter().copied(), |_| {});
+                    headers.into_iter().collect()
+                }
+            });
+        }
+        let batch = builder.finish();
+        let built: Vec<BTreeMap<_, _>> =
+            batch.events().map(|event| event.headers().collect()).collect();
+        assert_eq!(built, expected, "seed {seed}");
+    }
+    let mut builder = BatchBuilder::default();
+    (0..3).for_each(|_| _ = builder.push_with_headers([("a", "1")].into_iter(), |_| {}));
+    assert!(builder.finish().has_uniform_headers());
+}

@@ -65,8 +65,8 @@ impl Charset {
         text.strip_suffix(&self.wide(b'\r')[..self.unit()]).unwrap_or(text)
     }
 
-    /// The last place up to `limit`, which is within `text`, that lies between two characters.
-    pub(super) fn floor_boundary(self, text: &[u8], limit: usize) -> usize {
+    /// The last place between two characters up to `limit`, which is at least 4 and within `text`.
+    pub fn floor_boundary(self, text: &[u8], limit: usize) -> usize {
         let limit = limit - limit % self.unit();
         let is_boundary = |&end: &usize| match self.0 {
             _ if self.is_utf8() => text[end] & 0xC0 != 0x80,

@@ -31,6 +31,11 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         &mut self.input
     }
 
+    /// The number of bytes that have been read and are not yet part of an event.
+    pub fn pending_bytes(&self) -> usize {
+        self.pending.len()
+    }
+
     /// The next events, or `None` at the end. An unfinished last line is an event. Cancelling the
     /// call loses nothing.
     pub async fn next(&mut self) -> io::Result<Option<Batch>> {
