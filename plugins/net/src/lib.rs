@@ -3,6 +3,7 @@
 //! Other plugins build on its one listener set-up, [`listen`], and on [`tls`].
 
 pub mod listen;
+mod netcat;
 pub mod tls;
 
 use tokio::io::{AsyncRead, AsyncWrite};

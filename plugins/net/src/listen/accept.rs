@@ -97,7 +97,7 @@ where
     fn spawn(&mut self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
-        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let peer = super::canonical(peer);
         let connection = Connection {
             peer,
             port: stream.local_addr()?.port(),

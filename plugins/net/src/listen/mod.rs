@@ -43,6 +43,7 @@
 mod accept;
 mod address;
 mod budget;
+mod datagrams;
 mod socket;
 
 use std::net::SocketAddr;
@@ -58,6 +59,7 @@ use tokio_rustls::TlsAcceptor;
 
 pub use address::{Address, Endpoints};
 pub use budget::Share;
+pub(crate) use datagrams::{DatagramSettings, Datagrams, Decoder, Receiver};
 pub use socket::Socket;
 
 use crate::tls::ServerSettings;
@@ -143,4 +145,9 @@ impl Connection {
         let stream = handshake.await.context("the TLS handshake failed")?;
         Ok(Box::new(stream))
     }
+}
+
+/// A listener on `::` sees IPv4 senders under IPv6 addresses.
+fn canonical(peer: SocketAddr) -> SocketAddr {
+    SocketAddr::new(peer.ip().to_canonical(), peer.port())
 }

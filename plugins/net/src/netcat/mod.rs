@@ -1,0 +1,4 @@
+//! Lines of text from the network.
+
+mod tcp;
+mod udp;
