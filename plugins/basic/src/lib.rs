@@ -14,3 +14,4 @@ mod replicating;
 mod seq;
 mod stress;
 mod text;
+mod unavailable;
