@@ -86,6 +86,13 @@ impl Context {
         }
     }
 
+    /// Logs news that is no problem, with repeats folded in the same way.
+    pub fn note(&self, news: impl Display) {
+        if let Some(line) = self.0.repeats.fold(news.to_string()) {
+            tracing::info!("{}: {line}", self.label());
+        }
+    }
+
     /// Says that `stream` may be read again for as long as the result is held. A source holds each
     /// of its streams from its start until a position past all of it is durable.
     pub fn hold_stream(&self, stream: u64) -> LiveStream {
@@ -95,7 +102,7 @@ impl Context {
     /// Stores events that a channel cannot hold as dead letters.
     pub async fn refuse(&self, refused: &Refusals) -> Result<Receipt> {
         let store = self.0.dead_letters.get().and_then(Weak::upgrade);
-        store.context("there is no store of dead letters")?.store(self, refused).await
+        Ok(store.context("there is no store of dead letters")?.store(self, refused).await)
     }
 
     pub(crate) fn set_dead_letters(&self, store: &Arc<DeadLetters>) {

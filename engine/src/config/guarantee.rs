@@ -40,44 +40,44 @@ fn or_none<T>(items: impl Iterator<Item = T>) -> impl Iterator<Item = Option<T>>
     std::iter::once(items.next().flatten()).chain(items)
 }
 
+/// The weakest link of the route decides.
 fn guarantee(
     source: Option<&SourcePlan>,
     channel: &str,
     durability: Durability,
     sink: Option<&SinkPlan>,
 ) -> &'static str {
-    if let Some(source) = source {
-        let index = source.channels.iter().position(|name| name == channel).unwrap_or_default();
-        match (source.source.replay(), durability) {
-            _ if source.selector.is_optional(index) => {
-                return "best effort: the channel is optional, so events are dropped and counted while it is full";
-            }
-            (Replay::Never, Durability::Memory) => {
-                return "a crash loses the events that are in memory, and a clean stop loses none; a file channel would keep them";
-            }
-            (Replay::Never, _) => {
-                return "at least once: no confirmed event is lost, but one that its sender repeats arrives twice";
-            }
-            (Replay::Unnumbered, _) => {
-                return "at least once: nothing is lost, but the source cannot tell which events it gets again after a crash";
-            }
-            _ if source.route == 0 => {
-                return "at least once: nothing is lost, but an event that is read again may go to another channel";
-            }
-            (_, Durability::Durable) => {
-                return "at least once: nothing is lost, but the channel cannot skip events that are read again after a crash";
-            }
-            _ => {}
+    let replay = source.map(|source| source.source.replay());
+    let is_optional = source.is_some_and(|source| {
+        let index = source.channels.iter().position(|name| name == channel);
+        index.is_some_and(|index| source.selector.is_optional(index))
+    });
+    match (replay, durability, sink) {
+        _ if is_optional => {
+            "best effort: the channel is optional, so events are dropped and counted while it is full, and a crash may lose some"
         }
-    }
-    match sink {
-        None => "kept in the channel: no sink of this agent takes from it",
-        Some(sink) if sink.shares_channel => {
-            "at least once: nothing is lost, but after a crash another of the channel's sinks may get an event again"
+        (Some(Replay::Never), Durability::Memory, _) => {
+            "a crash loses the events that are in memory, and a clean stop loses none; a file channel would keep them"
         }
-        Some(sink) if !sink.sink.keeps_marks() => {
-            "at least once: nothing is lost, but the receiver may get the last events again after a crash"
+        (.., None) => "kept in the channel: no sink of this agent takes from it",
+        (Some(Replay::Never), ..) => {
+            "at least once from the channel on: a crash loses only what the source had not yet confirmed, which a sender may send again"
         }
-        Some(_) => "exactly once: after a crash or a power cut, nothing is lost or written twice",
+        (Some(Replay::Unnumbered), ..) => {
+            "at least once: nothing is lost, but the source cannot tell which events it gets again after a crash"
+        }
+        _ if source.is_some_and(|source| source.route == 0) => {
+            "at least once: nothing is lost, but an event that is read again may go to another channel"
+        }
+        (_, Durability::Durable, _) => {
+            "at least once: nothing is lost, but the channel may store or give out events again after a crash"
+        }
+        (.., Some(sink)) if sink.shares_channel => {
+            "at least once: nothing is lost, but after a failure another of the channel's sinks may get an event again"
+        }
+        (.., Some(sink)) if !sink.sink.keeps_marks() => {
+            "at least once: nothing is lost, but the receiver may get the last events again after a failure"
+        }
+        _ => "exactly once: after a crash or a power cut, nothing is lost or written twice",
     }
 }

@@ -37,7 +37,6 @@ struct Load {
     stored_bytes: u64,
     has_uncounted: bool,
     paused: bool,
-    lifted: bool,
 }
 
 /// Room for one batch, given back when dropped.
@@ -81,19 +80,21 @@ impl Room {
         self.change(|load| load.paused = paused);
     }
 
-    /// Admits everything from now on, so that a closing channel can save what senders still hold.
-    pub(crate) fn lift(&self) {
-        self.change(|load| load.lifted = true);
+    /// Reserves whatever the limits say, for events that have nowhere else to wait.
+    pub(crate) fn overdraw(&self, batch: &Batch) -> Reservation {
+        self.enter(&mut self.0.load.lock(), batch)
     }
 
     pub(crate) fn try_reserve(&self, batch: &Batch) -> Option<Reservation> {
-        let (events, bytes) = (batch.len() as u64, batch.weight() as u64);
         let mut load = self.0.load.lock();
-        load.admits(self.0.limits, events, bytes).then(|| {
-            load.reserved_events += events;
-            load.reserved_bytes += bytes;
-            Reservation { room: Some(self.clone()), events, bytes, is_taken: false }
-        })
+        load.admits(self.0.limits, batch).then(|| self.enter(&mut load, batch))
+    }
+
+    fn enter(&self, load: &mut Load, batch: &Batch) -> Reservation {
+        let (events, bytes) = (batch.len() as u64, batch.weight() as u64);
+        load.reserved_events += events;
+        load.reserved_bytes += bytes;
+        Reservation { room: Some(self.clone()), events, bytes, is_taken: false }
     }
 
     pub(crate) async fn reserve(&self, batch: &Batch) -> Reservation {
@@ -106,8 +107,7 @@ impl Room {
     }
 
     pub(crate) async fn space_for(&self, batch: &Batch) {
-        self.until(|load| load.admits(self.0.limits, batch.len() as u64, batch.weight() as u64))
-            .await;
+        self.until(|load| load.admits(self.0.limits, batch)).await;
     }
 
     /// Waits until all that was put has been delivered.
@@ -141,22 +141,34 @@ impl Load {
         self.reserved_bytes == 0 && self.stored_events == 0
     }
 
-    fn admits(&self, limits: Limits, events: u64, bytes: u64) -> bool {
+    fn admits(&self, limits: Limits, batch: &Batch) -> bool {
+        let (events, bytes) = (batch.len() as u64, batch.weight() as u64);
         let waiting = self.reserved_events - self.taken_events + self.stored_events;
         let fits = (waiting == 0 || waiting + events <= limits.events)
             && (self.reserved_bytes == 0 || self.reserved_bytes + bytes <= limits.memory)
             && self.stored_bytes + self.reserved_bytes + bytes <= limits.bytes;
-        self.lifted || self.is_empty() || (fits && !self.paused)
+        self.is_empty() || (fits && !self.paused)
     }
 }
 
 impl Reservation {
-    /// Stops counting the events as waiting. Their bytes count for as long as they are in memory.
-    pub(crate) fn release_events(&mut self) {
-        if let Some(room) = self.room.as_ref().filter(|_| !self.is_taken) {
-            self.is_taken = true;
-            room.change(|load| load.taken_events += self.events);
+    /// Events that a sink has do not count as waiting. Their bytes count while they are in memory.
+    pub(crate) fn set_taken(&mut self, is_taken: bool) {
+        if let Some(room) = self.room.as_ref().filter(|_| self.is_taken != is_taken) {
+            self.is_taken = is_taken;
+            room.change(|load| match is_taken {
+                true => load.taken_events += self.events,
+                false => load.taken_events -= self.events,
+            });
         }
+    }
+
+    /// The share of some of the events.
+    pub(crate) fn split_off(&mut self, events: u64) -> Self {
+        let events = events.min(self.events);
+        let bytes = self.bytes / self.events.max(1) * events;
+        (self.events, self.bytes) = (self.events - events, self.bytes - bytes);
+        Self { room: self.room.clone(), events, bytes, is_taken: self.is_taken }
     }
 }
 

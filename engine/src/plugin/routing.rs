@@ -52,6 +52,11 @@ pub trait SinkProcessor: Send + Sync {
     /// take, and whenever a sink fails or returns.
     fn choose(&self, available: &[usize]) -> usize;
 
+    /// Whether a sink that is still writing is left out of `available`, so that a slow one gets less.
+    fn shares_load(&self) -> bool {
+        false
+    }
+
     /// How long a sink rests after this many failures in a row. `None` leaves it to the engine.
     fn rest(&self, _failures: u32) -> Option<Duration> {
         None

@@ -69,7 +69,7 @@ pub trait Writer: Send {
 #[derive(Debug, Default)]
 #[must_use]
 pub struct Outcome {
-    /// Events that the receiver will never take. A writer that keeps marks must name them in the
+    /// Events that the receiver will never take, as parts of the batches that were written. A writer that keeps marks must name them in the
     /// outcome of `write`, so that they are dead letters before a mark covers them.
     pub refused: Refusals,
     /// Events to write again after a pause. A writer that keeps marks fails instead.

@@ -6,7 +6,7 @@ use tokio::sync::OnceCell;
 use crate::flow::{Parcel, Receipt, Ticket};
 use crate::plugin::Buffer;
 use crate::queue::{Queue, QueueLimits};
-use crate::{Context, Refusals};
+use crate::{Backoff, Context, Refusals};
 
 pub(crate) const DEAD_LETTER_FOLDER: &str = "dead-letters";
 pub(crate) const REASON_HEADER: &str = "flumen.dead.reason";
@@ -32,17 +32,29 @@ impl DeadLetters {
             .await
     }
 
+    /// Failing instead would cost a source the good events of its batch.
+    async fn queue_when_possible(&self) -> &Queue {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.queue().await {
+                Ok(queue) => return queue,
+                Err(error) => self.context.report(format_args!("{error:#}; trying again")),
+            }
+            tokio::time::sleep(backoff.next_delay()).await;
+        }
+    }
+
     /// Waits until the store can take `refused`, so that putting them needs no wait.
     pub async fn prepare<'a>(
         &'a self,
         refused: &'a Refusals,
-    ) -> Result<impl FnOnce(&Context, &Ticket) + use<'a>> {
+    ) -> impl FnOnce(&Context, &Ticket) + use<'a> {
         let mut store = None;
         if let Some((batch, _)) = refused.iter().next() {
-            let queue = self.queue().await?;
+            let queue = self.queue_when_possible().await;
             store = Some((queue, queue.room().reserve(batch).await));
         }
-        Ok(move |refuser: &Context, ticket: &Ticket| {
+        move |refuser: &Context, ticket: &Ticket| {
             let Some((queue, mut room)) = store else { return };
             for (batch, reason) in refused.iter() {
                 let mut batch = batch.clone();
@@ -58,15 +70,15 @@ impl DeadLetters {
                 "{} event(s) became dead letters, which `flumen queue` shows: {reason}",
                 refused.len()
             ));
-        })
+        }
     }
 
-    pub async fn store(&self, refuser: &Context, refused: &Refusals) -> Result<Receipt> {
-        let put = self.prepare(refused).await?;
+    pub async fn store(&self, refuser: &Context, refused: &Refusals) -> Receipt {
+        let put = self.prepare(refused).await;
         let (ticket, receipt) = Ticket::new();
         put(refuser, &ticket);
         ticket.settle();
-        Ok(receipt)
+        receipt
     }
 
     pub async fn close(&self) -> Result<()> {

@@ -1,9 +1,9 @@
 //! The loop that every sink runs in: take, write, commit, retry, count, stop.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use futures_util::FutureExt;
+use anyhow::{Result, ensure};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -19,11 +19,13 @@ use crate::{Batch, Context, Refusals};
 /// The most that a sink may have written and not yet seen committed.
 const WINDOW_BYTES: usize = 24 << 20;
 /// From this much on, a commit starts whatever the writer's delay.
-const WORTH_A_COMMIT_BYTES: usize = 2 << 20;
+const WORTH_A_COMMIT_BYTES: u64 = 2 << 20;
 /// Under `--once` a sink gives up at this many failures in a row, which take about three seconds.
 const MOST_FAILURES_ONCE: u32 = 6;
-/// A sink that has a standby, or may give up, counts this many retries in a row as a failure.
+/// A sink that has a standby, or may give up, counts this many vain retries in a row as a failure.
 const MOST_RETRIES: u32 = 3;
+/// A writer that has panicked is trusted again once its probes have grown to this many events.
+const LARGEST_PROBE: usize = 1 << 16;
 
 pub(crate) struct Delivery {
     pub context: Context,
@@ -37,13 +39,21 @@ pub(crate) struct Delivery {
     pub stop: CancellationToken,
 }
 
+/// What lasts from one writer to the next.
+#[derive(Default)]
+struct Health {
+    backoff: Backoff,
+    /// After a panic, the most events to have in flight. It halves with each panic and doubles with
+    /// each success, which closes in on the event that is to blame.
+    probe: Option<usize>,
+}
+
 /// Leases whose events are with the writer.
 #[derive(Default)]
 struct Window {
     leases: Vec<Lease>,
-    bytes: usize,
-    /// How many of their events, and of their bytes, became dead letters.
-    refused: (usize, usize),
+    events: usize,
+    weight: usize,
 }
 
 /// What lasts as long as one writer.
@@ -53,53 +63,90 @@ struct Session {
     commit_due: Option<Instant>,
     committing: Window,
     commit: Option<JoinHandle<Result<Outcome>>>,
-    retries: Backoff,
+    commit_retries: Retries,
+    is_midway: bool,
+}
+
+/// The requests in a row to send events again.
+#[derive(Default)]
+struct Retries {
+    backoff: Backoff,
+    events: usize,
 }
 
 impl Delivery {
-    pub async fn run(self, first_writer: Box<dyn Writer>) {
-        let mut writer = Some(first_writer);
-        let mut backoff = Backoff::default();
-        let mut suspects = 0;
+    pub async fn run(self, mut writer: Option<Box<dyn Writer>>) {
+        let mut health = Health::default();
         loop {
             let mut session = Session::default();
-            let Err(error) =
-                catching(self.serve(&mut writer, &mut session, &mut backoff, &mut suspects)).await
-            else {
-                return;
-            };
+            let served = catching(self.serve(&mut writer, &mut session, &mut health)).await;
+            let Err(error) = served else { return };
             self.seat.iter().for_each(|seat| seat.set_available(false));
             // The next writer must not start while this one's commit still runs.
             if session.commit.is_some()
                 && let Ok(Outcome { refused, retry }) = finished(&mut session.commit).await
-                && refused.is_empty()
                 && retry.is_empty()
+                && self.refuse(&refused, &session.committing.leases).await.is_ok()
             {
-                self.settle(&mut session.committing);
+                session.committing.settle();
             }
-            suspects = if error.is::<Panic>() {
-                session.written.leases.len() + session.committing.leases.len()
-            } else {
-                suspects
-            };
-            writer = None;
+            _ = catch_unwind(AssertUnwindSafe(|| writer = None));
+            if error.is::<Panic>() && self.narrow_down(&error, &mut session, &mut health).await {
+                continue;
+            }
             drop(session);
+            if !self.rest_after(&error, &mut health.backoff).await {
+                return;
+            }
+        }
+    }
 
-            let pause = backoff.next_delay();
-            let pause =
-                self.seat.as_ref().and_then(|seat| seat.rest(backoff.failures())).unwrap_or(pause);
-            if self.draining.is_cancelled()
-                || (self.context.is_once() && backoff.failures() >= MOST_FAILURES_ONCE)
-            {
-                return tracing::error!("{}: {error:#}; giving up", self.context.label());
+    /// Whether the search for an event that makes the writer panic goes on with no pause.
+    async fn narrow_down(
+        &self,
+        panic: &anyhow::Error,
+        session: &mut Session,
+        health: &mut Health,
+    ) -> bool {
+        let suspects = session.written.events + session.committing.events;
+        if suspects == 0 {
+            return false;
+        }
+        let was_probing = health.probe.replace(suspects.div_ceil(2)).is_some();
+        if was_probing && suspects == 1 {
+            session.reopen_commit();
+            let mut refused = Refusals::none();
+            for batch in session.written.leases.iter().flat_map(Lease::batches) {
+                refused.push(batch, panic.to_string());
             }
-            self.context.report(format_args!("{error:#}; trying again"));
-            tokio::select! {
-                biased;
-                () = self.stop.cancelled() => return,
-                () = self.draining.cancelled() => {}
-                () = sleep(pause) => {}
+            if self.refuse(&refused, &session.written.leases).await.is_err() {
+                return false;
             }
+            session.written.settle();
+            health.backoff.reset();
+        }
+        was_probing
+    }
+
+    /// Reports a failure and waits. The result says whether to try again.
+    async fn rest_after(&self, error: &anyhow::Error, backoff: &mut Backoff) -> bool {
+        let (pause, is_once) = (backoff.next_delay(), self.context.is_once());
+        if self.draining.is_cancelled()
+            || self.stop.is_cancelled()
+            || (is_once && backoff.failures() >= MOST_FAILURES_ONCE)
+        {
+            let cause = format!("{error:#}").replace(char::is_control, " ");
+            tracing::error!("{}: {cause}; giving up", self.context.label());
+            return false;
+        }
+        self.context.report(format_args!("{error:#}; trying again"));
+        let seat = self.seat.as_ref().filter(|_| !is_once);
+        let pause = seat.and_then(|seat| seat.rest(backoff.failures())).unwrap_or(pause);
+        tokio::select! {
+            biased;
+            () = self.stop.cancelled() => false,
+            () = self.draining.cancelled() => true,
+            () = sleep(pause) => true,
         }
     }
 
@@ -107,226 +154,227 @@ impl Delivery {
         &self,
         slot: &mut Option<Box<dyn Writer>>,
         session: &mut Session,
-        backoff: &mut Backoff,
-        suspects: &mut usize,
+        health: &mut Health,
     ) -> Result<()> {
-        self.open(slot).await?;
-        if backoff.failures() > 0 {
-            self.seat.iter().for_each(|seat| seat.set_available(true));
-        }
-        while *suspects > 0
-            && let Some(leases) = self.outlet.take().now_or_never()
-        {
-            for lease in leases? {
-                *suspects = suspects.saturating_sub(1);
-                self.deliver_suspect(slot, lease).await?;
-            }
-        }
-        let writer = self.open(slot).await?;
+        let writer = match slot {
+            Some(writer) => writer,
+            None => slot.insert(self.plan.sink.open(self.context.clone()).await?),
+        };
         loop {
-            let stopping = self.stop.is_cancelled();
-            let alarm = writer.alarm().filter(|_| session.commit.is_none() && !stopping);
+            let (stopping, draining) = (self.stop.is_cancelled(), self.draining.is_cancelled());
+            let most = writer.batch_limit().min(health.probe.unwrap_or(usize::MAX)).max(1);
             if session.commit.is_none() {
-                let urgent =
-                    stopping || writer.is_full() || session.written.bytes >= WORTH_A_COMMIT_BYTES;
+                let has_room = session.has_room(writer.as_ref(), health);
+                let urgent = stopping || draining || !has_room || self.is_worth_a_commit(session);
                 let due = session.commit_due.is_some_and(|due| urgent || due <= Instant::now());
+                let alarm = writer.alarm().filter(|_| !stopping);
                 if due || alarm.is_some_and(|alarm| alarm <= self.context.clock().now()) {
-                    (session.committing, session.commit_due) =
-                        (std::mem::take(&mut session.written), None);
+                    session.committing = std::mem::take(&mut session.written);
+                    session.commit_due = None;
                     session.commit = Some(tokio::spawn(writer.commit()));
+                }
+            }
+            let has_room = session.has_room(writer.as_ref(), health);
+            if stopping && draining && session.is_midway && has_room {
+                session.is_midway = false;
+                if let Some(lease) = self.outlet.take_rest(&self.context, most) {
+                    self.write_lease(writer, session, lease).await?;
                     continue;
                 }
-                if stopping {
-                    return writer.close().await;
-                }
             }
-            let has_room = session.written.bytes + session.committing.bytes < WINDOW_BYTES
-                && (session.written.leases.is_empty() || !writer.is_full());
-            let commit_due = session.commit_due.filter(|_| session.commit.is_none());
+            let is_idle = session.commit.is_none();
+            if stopping && is_idle {
+                return writer.close().await;
+            }
+            let commit_due = session.commit_due.filter(|_| is_idle);
+            let alarm = is_idle.then(|| writer.alarm()).flatten();
             tokio::select! {
                 biased;
                 outcome = finished(&mut session.commit) => {
-                    let stored_some = !session.committing.leases.is_empty();
-                    self.finish_commit(writer, session, outcome?).await?;
-                    if stored_some && backoff.failures() > 0 {
-                        tracing::info!("{}: working again", self.context.label());
-                        backoff.reset();
+                    if self.finish_commit(writer, session, outcome?).await? {
+                        self.note_success(health);
                     }
                 }
                 () = self.stop.cancelled(), if !stopping => {}
-                leases = self.take(), if has_room && !stopping => {
-                    let leases = leases?;
-                    let batches = leases.iter().map(|lease| self.batch_of(lease)).collect();
-                    session.written.bytes += leases.iter().map(|lease| lease.batch.weight()).sum::<usize>();
-                    session.written.leases.extend(leases);
-                    self.write(writer, session, batches).await?;
+                lease = self.take(most), if has_room && !stopping => {
+                    self.write_lease(writer, session, lease?).await?;
                 }
+                () = self.draining.cancelled(), if commit_due.is_some() => {}
                 () = sleep_until(commit_due.unwrap_or_else(Instant::now)), if commit_due.is_some() => {}
                 () = self.context.clock().sleep_until(alarm.unwrap_or_default()), if alarm.is_some() => {}
             }
         }
     }
 
-    async fn open<'a>(
-        &self,
-        slot: &'a mut Option<Box<dyn Writer>>,
-    ) -> Result<&'a mut Box<dyn Writer>> {
-        match slot {
-            Some(writer) => Ok(writer),
-            None => Ok(slot.insert(self.plan.sink.open(self.context.clone()).await?)),
+    /// Waiting for more is in vain once the written events take half of the channel's room.
+    fn is_worth_a_commit(&self, session: &Session) -> bool {
+        let (limits, Window { events, weight, .. }) =
+            (self.outlet.room().limits(), &session.written);
+        *weight as u64 >= WORTH_A_COMMIT_BYTES.min(limits.memory.min(limits.bytes) / 2)
+            || (self.outlet.is_durable && *events as u64 >= limits.events / 2)
+    }
+
+    fn note_success(&self, health: &mut Health) {
+        health.probe = health.probe.map(|probe| probe * 2).filter(|probe| *probe <= LARGEST_PROBE);
+        if health.backoff.failures() > 0 {
+            self.context.note("working again");
+            health.backoff.reset();
         }
     }
 
-    async fn take(&self) -> Result<Vec<Lease>> {
+    async fn take(&self, most: usize) -> Result<Lease> {
+        let take = || self.outlet.take(&self.context, most);
         match &self.seat {
-            Some(seat) => seat.take(&self.outlet).await,
-            None => self.outlet.take().await,
+            Some(seat) => seat.on_turn(take).await,
+            None => take().await,
         }
     }
 
-    fn batch_of(&self, lease: &Lease) -> Batch {
-        let mut batch = lease.batch.clone();
-        if self.plan.shares_channel {
-            batch.set_route(0);
-        }
-        batch
-    }
-
-    async fn write(
+    async fn write_lease(
         &self,
         writer: &mut Box<dyn Writer>,
         session: &mut Session,
-        batches: Vec<Batch>,
+        lease: Lease,
     ) -> Result<()> {
-        for mut request in requests(batches, writer.batch_limit()) {
-            let mut retries = Backoff::default();
-            loop {
-                let outcome = writer.write(request).await?;
-                self.refuse(&outcome.refused, &mut session.written).await?;
-                request = outcome.retry;
-                if request.is_empty() {
-                    break;
-                }
-                self.pause_before_retry(&mut retries).await?;
-            }
+        let mut batches = lease.batches();
+        if self.plan.shares_channel {
+            batches.iter_mut().for_each(|batch| batch.set_route(0));
         }
+        session.is_midway = lease.ends_midway;
+        let first_lease = session.written.leases.len();
+        session.written.push(lease);
+        self.write(writer, batches, &session.written.leases[first_lease..]).await?;
         session.commit_due.get_or_insert_with(|| Instant::now() + writer.commit_delay());
         Ok(())
     }
 
+    /// Writes one request, whose events are among those of `leases`.
+    async fn write(
+        &self,
+        writer: &mut Box<dyn Writer>,
+        mut request: Vec<Batch>,
+        leases: &[Lease],
+    ) -> Result<()> {
+        let mut retries = Retries::default();
+        while !request.is_empty() {
+            let Outcome { refused, retry } = writer.write(request).await?;
+            self.refuse(&refused, leases).await?;
+            self.pause_before(&retry, &mut retries).await?;
+            request = retry;
+        }
+        Ok(())
+    }
+
+    /// Whether the commit has stored events.
     async fn finish_commit(
         &self,
         writer: &mut Box<dyn Writer>,
         session: &mut Session,
-        outcome: Outcome,
-    ) -> Result<()> {
-        self.refuse(&outcome.refused, &mut session.committing).await?;
-        if outcome.retry.is_empty() {
-            session.retries.reset();
-            self.settle(&mut session.committing);
+        Outcome { refused, retry }: Outcome,
+    ) -> Result<bool> {
+        self.refuse(&refused, &session.committing.leases).await?;
+        if retry.is_empty() {
+            session.commit_retries = Retries::default();
+            return Ok(session.committing.settle());
+        }
+        self.seat.iter().for_each(Seat::set_busy);
+        session.reopen_commit();
+        self.pause_before(&retry, &mut session.commit_retries).await?;
+        for request in requests(retry, writer.batch_limit().max(1)) {
+            self.write(writer, request, &session.written.leases).await?;
+        }
+        session.commit_due = Some(Instant::now());
+        Ok(false)
+    }
+
+    async fn pause_before(&self, retry: &[Batch], retries: &mut Retries) -> Result<()> {
+        if retry.is_empty() {
             return Ok(());
         }
-        let Window { leases, bytes, refused } = std::mem::take(&mut session.committing);
-        session.written.leases.splice(..0, leases);
-        session.written.bytes += bytes;
-        session.written.refused =
-            (session.written.refused.0 + refused.0, session.written.refused.1 + refused.1);
-        self.pause_before_retry(&mut session.retries).await?;
-        self.write(writer, session, outcome.retry).await
-    }
-
-    async fn pause_before_retry(&self, retries: &mut Backoff) -> Result<()> {
-        let may_give_up =
-            self.seat.is_some() || self.context.is_once() || self.draining.is_cancelled();
-        if self.stop.is_cancelled() || (may_give_up && retries.failures() >= MOST_RETRIES) {
-            bail!("the receiver keeps asking for events to be sent again");
+        let events = retry.iter().map(Batch::len).sum();
+        if events < std::mem::replace(&mut retries.events, events) {
+            retries.backoff.reset();
         }
-        self.stop.run_until_cancelled(sleep(retries.next_delay())).await;
+        let may_give_up = self.seat.is_some()
+            || self.context.is_once()
+            || self.draining.is_cancelled()
+            || self.stop.is_cancelled();
+        ensure!(
+            !may_give_up || retries.backoff.failures() < MOST_RETRIES,
+            "the receiver keeps asking for events to be sent again"
+        );
+        let pause = sleep(retries.backoff.next_delay());
+        if self.stop.is_cancelled() {
+            pause.await;
+        } else {
+            self.stop.run_until_cancelled(pause).await;
+        }
         Ok(())
     }
 
-    async fn refuse(&self, refused: &Refusals, window: &mut Window) -> Result<()> {
+    async fn refuse(&self, refused: &Refusals, leases: &[Lease]) -> Result<()> {
         if !refused.is_empty() {
-            self.dead_letters.store(&self.context, refused).await?.await?;
-            window.refused.0 += refused.len();
-            window.refused.1 += refused.iter().map(|(batch, _)| batch.body_bytes()).sum::<usize>();
+            self.dead_letters.store(&self.context, refused).await.await?;
+            Lease::leave_out(leases, refused);
         }
         Ok(())
     }
+}
 
-    fn settle(&self, window: &mut Window) {
-        let Window { leases, refused, .. } = std::mem::take(window);
-        let (events, bytes) = leases.iter().fold((0, 0), |sum, lease| {
-            (sum.0 + lease.batch.len(), sum.1 + lease.batch.body_bytes())
-        });
-        self.context.metrics().events.add(events.saturating_sub(refused.0) as u64);
-        self.context.metrics().bytes.add(bytes.saturating_sub(refused.1) as u64);
+impl Window {
+    fn push(&mut self, lease: Lease) {
+        self.events += lease.events;
+        self.weight += lease.weight;
+        self.leases.push(lease);
+    }
+
+    /// Whether there was anything to settle.
+    fn settle(&mut self) -> bool {
+        let leases = std::mem::take(self).leases;
+        let had_leases = !leases.is_empty();
         leases.into_iter().for_each(Lease::settle);
+        had_leases
     }
+}
 
-    /// Delivers what a writer had when it panicked. Events on which it panics again are found by
-    /// halving, and become dead letters.
-    async fn deliver_suspect(
-        &self,
-        slot: &mut Option<Box<dyn Writer>>,
-        lease: Lease,
-    ) -> Result<()> {
-        let mut parts = vec![self.batch_of(&lease)];
-        let mut session = Session::default();
-        while let Some(part) = parts.pop() {
-            let writer = self.open(slot).await?;
-            let attempt = async {
-                self.write(writer, &mut session, vec![part.clone()]).await?;
-                while session.commit_due.take().is_some() {
-                    let outcome = writer.commit().await?;
-                    self.finish_commit(writer, &mut session, outcome).await?;
-                }
-                Ok(())
-            };
-            match catching(attempt).await {
-                Ok(()) => continue,
-                Err(error) if !error.is::<Panic>() => return Err(error),
-                Err(panic) if part.len() == 1 => {
-                    let mut refused = Refusals::none();
-                    refused.push(part, panic.to_string());
-                    self.refuse(&refused, &mut session.written).await?;
-                }
-                Err(_) => parts.extend([
-                    part.slice(part.len() / 2..part.len()),
-                    part.slice(0..part.len() / 2),
-                ]),
-            }
-            *slot = None;
+impl Session {
+    fn has_room(&self, writer: &dyn Writer, health: &Health) -> bool {
+        let Self { written, committing, .. } = self;
+        match health.probe {
+            Some(_) => written.events + committing.events == 0,
+            None if writer.is_full() && !written.leases.is_empty() => false,
+            None => written.weight + committing.weight < WINDOW_BYTES,
         }
-        session.written.leases.push(lease);
-        self.settle(&mut session.written);
-        Ok(())
+    }
+    /// Leaves the events of the last commit to the next one.
+    fn reopen_commit(&mut self) {
+        for lease in std::mem::take(&mut self.committing).leases {
+            self.written.push(lease);
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.commit.iter().for_each(JoinHandle::abort);
     }
 }
 
 /// `batches` in order, grouped and cut into requests of at most `limit` events.
 fn requests(batches: Vec<Batch>, limit: usize) -> Vec<Vec<Batch>> {
-    let (mut requests, mut room) = (Vec::<Vec<Batch>>::new(), 0);
-    for mut batch in batches {
-        let (mut start, length) = (0, batch.len());
-        while start < length {
+    let (mut requests, mut request, mut room) = (Vec::new(), Vec::new(), limit);
+    for batch in batches {
+        let mut start = 0;
+        while start < batch.len() {
+            let end = start + room.min(batch.len() - start);
+            request.push(batch.slice(start..end));
+            (start, room) = (end, room - (end - start));
             if room == 0 {
-                requests.push(Vec::new());
-                room = limit.max(1);
+                requests.push(std::mem::take(&mut request));
+                room = limit;
             }
-            let count = room.min(length - start);
-            let part = if count == length {
-                std::mem::take(&mut batch)
-            } else {
-                batch.slice(start..start + count)
-            };
-            requests
-                .last_mut()
-                .into_iter()
-                .zip([part])
-                .for_each(|(request, part)| request.push(part));
-            (start, room) = (start + count, room - count);
         }
     }
+    requests.extend((!request.is_empty()).then_some(request));
     requests
 }

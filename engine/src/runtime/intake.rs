@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
 use tokio_util::sync::CancellationToken;
@@ -15,6 +17,9 @@ use crate::plugin::{Replay, Route, Routing};
 use crate::task::Panic;
 use crate::{Batch, Context, Refusals};
 
+/// An optional channel is waited for this long, and at most a quarter of its `keep-alive`.
+const LONGEST_OPTIONAL_WAIT: Duration = Duration::from_secs(1);
+
 /// Where a source sends its events. Clones may send at the same time, but the batches of one
 /// stream must be sent one after another.
 #[derive(Clone)]
@@ -24,8 +29,11 @@ struct Inner {
     context: Context,
     plan: SourcePlan,
     outlets: Vec<Arc<Outlet>>,
+    /// For each outlet, whether it was waited for in vain as an optional one and is still behind.
+    is_behind: Vec<AtomicBool>,
     dead_letters: Arc<DeadLetters>,
     stop: CancellationToken,
+    overflow: CancellationToken,
 }
 
 /// Why [`Intake::offer`] did not confirm a batch.
@@ -56,7 +64,14 @@ impl Intake {
         dead_letters: Arc<DeadLetters>,
         stop: CancellationToken,
     ) -> Self {
-        Self(Arc::new(Inner { context, plan, outlets, dead_letters, stop }))
+        let is_behind = outlets.iter().map(|_| AtomicBool::new(false)).collect();
+        let overflow = CancellationToken::new();
+        Self(Arc::new(Inner { context, plan, outlets, is_behind, dead_letters, stop, overflow }))
+    }
+
+    /// Lets a stopped source put what it still holds into channels that are full.
+    pub(crate) fn let_overflow(&self) {
+        self.0.overflow.cancel();
     }
 
     /// The source's state folder, clock and counts.
@@ -91,27 +106,32 @@ impl Intake {
 
     /// Stores events that the source itself cannot use as dead letters.
     pub async fn refuse(&self, refused: Refusals) -> Result<Receipt> {
-        self.0.dead_letters.store(self.context(), &refused).await
+        Ok(self.0.dead_letters.store(self.context(), &refused).await)
     }
 
     /// With `until_safe`, the receipt also waits for the sinks behind memory channels.
     pub(crate) async fn send_as(&self, mut batch: Batch, until_safe: bool) -> Result<Receipt> {
         let Inner { context, plan, outlets, dead_letters, .. } = &*self.0;
+        // A source that always has events and room would never let other tasks run.
+        tokio::task::consume_budget().await;
         if batch.received() == 0 {
             batch.set_received(context.clock().now());
         }
         batch.set_route(plan.route);
         let (events, bytes) = (batch.len(), batch.body_bytes());
         let (Routing { routes, refused }, filtered) = self.route_or_isolate(batch);
-        let put_refused = dead_letters.prepare(&refused).await?;
+        let put_refused = dead_letters.prepare(&refused).await;
+        for route in routes.iter().filter(|route| route.optional) {
+            self.wait_for_optional(route).await;
+        }
         let rooms = self.reserve(&routes).await;
 
         let (ticket, receipt) = Ticket::new();
         put_refused(context, &ticket);
         for (Route { channel, optional, batch }, room) in routes.into_iter().zip(rooms) {
-            let outlet = &outlets[channel];
+            let (outlet, routed) = (&outlets[channel], batch.len());
             let Some(room) = room.or_else(|| outlet.room().try_reserve(&batch)) else {
-                outlet.context.metrics().dropped.add(batch.len() as u64);
+                outlet.context.metrics().dropped.add(routed as u64);
                 outlet.context.report("it is optional and full, so events are dropped");
                 continue;
             };
@@ -121,6 +141,9 @@ impl Intake {
                 ticket: if is_awaited { ticket.fork() } else { Ticket::default() },
                 room,
             });
+            if !taken && !until_safe {
+                outlet.context.metrics().dropped.add(routed as u64);
+            }
             if !taken && !optional {
                 drop(ticket.fork());
             }
@@ -132,6 +155,17 @@ impl Intake {
         Ok(receipt)
     }
 
+    /// A healthy sink gets the moment that it needs to make room. One that lets that pass is not
+    /// waited for again until it has caught up.
+    async fn wait_for_optional(&self, Route { channel, batch, .. }: &Route) {
+        let (outlet, is_behind) = (&self.0.outlets[*channel], &self.0.is_behind[*channel]);
+        if !is_behind.load(Ordering::Relaxed) || outlet.room().events() == 0 {
+            let patience = LONGEST_OPTIONAL_WAIT.min(outlet.patience / 4);
+            let waited = tokio::time::timeout(patience, outlet.room().space_for(batch)).await;
+            is_behind.store(waited.is_err(), Ordering::Relaxed);
+        }
+    }
+
     /// Room for each required route. None is held while waiting, so senders cannot deadlock.
     async fn reserve(&self, routes: &[Route]) -> Vec<Option<Reservation>> {
         let room = |route: &Route| self.0.outlets[route.channel].room();
@@ -140,9 +174,16 @@ impl Intake {
                 &Route { optional: true, .. } => Ok(None),
                 required => room(required).try_reserve(&required.batch).map(Some).ok_or(required),
             };
-            match routes.iter().map(reserve).collect() {
+            let full = match routes.iter().map(reserve).collect() {
                 Ok(rooms) => return rooms,
-                Err(full) => room(full).space_for(&full.batch).await,
+                Err(full) => full,
+            };
+            let space = self.0.outlets[full.channel].required_space_for(&full.batch);
+            if self.0.overflow.run_until_cancelled(space).await.is_none() {
+                return routes
+                    .iter()
+                    .map(|route| Some(room(route).overdraw(&route.batch)))
+                    .collect();
             }
         }
     }
@@ -163,6 +204,8 @@ impl Intake {
                 self.0.plan.selector.select(batch)
             };
             routing.routes.retain(|route| !route.batch.is_empty());
+            let is_known = |route: &Route| route.channel < self.0.outlets.len();
+            assert!(routing.routes.iter().all(is_known), "the selector chose an unknown channel");
             refused.append(routing.refused);
             routing.refused = as_received(original, &refused);
             (routing, filtered)

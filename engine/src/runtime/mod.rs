@@ -1,6 +1,7 @@
 //! A running agent: one task for each source and sink, with channels between them.
 
 mod agent;
+mod components;
 mod dead_letters;
 mod delivery;
 mod group;
@@ -8,6 +9,7 @@ mod intake;
 mod outlet;
 mod resend;
 mod running;
+mod start;
 mod stop;
 
 use std::path::PathBuf;

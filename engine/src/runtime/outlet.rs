@@ -1,16 +1,18 @@
 //! The engine's side of a channel: what sinks take comes back unless they settle it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use crate::flow::{Parcel, Room};
 use crate::plugin::{Buffer, Channel, Durability};
-use crate::{Batch, Context};
+use crate::task::catching;
+use crate::{Batch, Context, Event, Refusals};
 
 /// How much of what waits a sink is given at a time.
 const TAKE_BYTES: usize = 1 << 20;
@@ -19,36 +21,63 @@ pub(crate) struct Outlet {
     pub context: Context,
     pub is_durable: bool,
     pub patience: Duration,
+    /// Each sender that waits for room holds a clone.
+    waiting_senders: Arc<()>,
+    /// Whether a sender has ever waited for a sink to store its events.
+    owes_receipts: AtomicBool,
+    name_digest: u64,
     buffer: Box<dyn Buffer>,
     is_open: RwLock<bool>,
-    ready: Mutex<Ready>,
+    taken: Mutex<Taken>,
     more_ready: Notify,
 }
 
-/// Parcels that have left the buffer and that no sink has, by the order in which they left.
+/// A piece's place in the order of delivery: its parcel's number, and its first event's index there.
+type Place = (u64, usize);
+
+/// What has left the buffer and is not yet stored. Sinks get only copies, so that one that hangs
+/// cannot keep events from being saved or from going to its successor.
 #[derive(Default)]
-struct Ready {
-    parcels: BTreeMap<u64, Parcel>,
+struct Taken {
+    ready: BTreeMap<Place, Piece>,
+    lent: BTreeMap<u64, Loan>,
     count: u64,
 }
 
-/// A parcel that a sink has. Dropping it unsettled gives it back.
+/// A parcel, less its first `cut` events.
+struct Piece {
+    parcel: Parcel,
+    cut: usize,
+}
+
+struct Loan {
+    sink: Context,
+    parcels: Vec<(Place, Parcel)>,
+}
+
+/// A sink's claim on some events. Dropping it unsettled gives them back.
 pub(crate) struct Lease {
-    pub batch: Batch,
+    pub events: usize,
+    /// Their share of the memory that their batches keep alive.
+    pub weight: usize,
+    /// Whether the rest of the last parcel is still in the channel.
+    pub ends_midway: bool,
     number: u64,
-    parcel: Option<Parcel>,
     outlet: Arc<Outlet>,
 }
 
 impl Outlet {
     pub async fn open(channel: &dyn Channel, context: Context) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            buffer: crate::task::catching(channel.open(context.clone())).await?,
+            buffer: catching(channel.open(context.clone())).await?,
+            name_digest: xxhash_rust::xxh3::xxh3_64(context.label().as_bytes()),
             context,
             is_durable: channel.durability() != Durability::Memory,
             patience: channel.patience(),
+            waiting_senders: Arc::default(),
+            owes_receipts: AtomicBool::new(false),
             is_open: RwLock::new(true),
-            ready: Mutex::default(),
+            taken: Mutex::default(),
             more_ready: Notify::new(),
         }))
     }
@@ -58,77 +87,201 @@ impl Outlet {
     }
 
     /// Whether the channel took the parcel, which it does until it closes.
-    pub fn put(&self, parcel: Parcel) -> bool {
+    pub fn put(&self, mut parcel: Parcel) -> bool {
+        // Each channel gets other events of a stream, so a sink that is moved to another channel
+        // must not trust its marks.
+        if let Some(origin) = parcel.batch.origin().filter(|origin| origin.route != 0) {
+            parcel.batch.set_route((origin.route ^ self.name_digest) | 1);
+        }
+        if !self.is_durable && parcel.ticket.is_awaited() {
+            self.owes_receipts.store(true, Ordering::Relaxed);
+        }
         let is_open = self.is_open.read();
         is_open.then(|| self.buffer.put(parcel)).is_some()
     }
 
-    /// The oldest parcels. Cancelling the call loses nothing.
-    pub async fn take(self: &Arc<Self>) -> Result<Vec<Lease>> {
+    /// Waits until `batch` would fit, for a sender that cannot go on without that.
+    pub async fn required_space_for(&self, batch: &Batch) {
+        let _waiting = self.waiting_senders.clone();
+        self.room().space_for(batch).await;
+    }
+
+    /// Whether some sender cannot finish until a sink has worked.
+    pub fn holds_up_senders(&self) -> bool {
+        Arc::strong_count(&self.waiting_senders) > 1
+            || (self.owes_receipts.load(Ordering::Relaxed) && self.room().events() > 0)
+    }
+
+    /// The oldest events, at most `most`. Cancelling the call loses nothing.
+    pub async fn take(self: &Arc<Self>, sink: &Context, most: usize) -> Result<Lease> {
+        tokio::task::consume_budget().await;
         loop {
             let more_ready = self.more_ready.notified();
-            let leases = self.lease_ready();
-            if !leases.is_empty() {
-                return Ok(leases);
+            if let Some(lease) = self.lend(sink, most, |_| true) {
+                return Ok(lease);
             }
             tokio::select! {
                 biased;
                 () = more_ready => {}
-                parcels = self.buffer.take() => {
-                    let Ready { parcels: ready, count } = &mut *self.ready.lock();
-                    for parcel in parcels? {
-                        *count += 1;
-                        ready.insert(*count, parcel);
-                    }
+                parcels = catching(self.buffer.take()) => {
+                    // As text, so that a channel's panic is not blamed on the sink's events.
+                    let label = self.context.label();
+                    self.add_ready(parcels.map_err(|error| anyhow!("{label}: {error:#}"))?);
                 }
             }
         }
     }
 
-    fn lease_ready(self: &Arc<Self>) -> Vec<Lease> {
-        let (mut leases, mut bytes) = (Vec::new(), 0);
-        let mut ready = self.ready.lock();
-        while bytes < TAKE_BYTES
-            && let Some((number, mut parcel)) = ready.parcels.pop_first()
-        {
-            bytes += parcel.batch.weight();
-            parcel.room.release_events();
-            leases.push(Lease {
-                batch: std::mem::take(&mut parcel.batch),
-                number,
-                parcel: Some(parcel),
-                outlet: self.clone(),
-            });
+    /// More of a parcel that has been begun, and that the next start would deliver whole.
+    pub fn take_rest(self: &Arc<Self>, sink: &Context, most: usize) -> Option<Lease> {
+        self.lend(sink, most, |piece| piece.cut > 0 && piece.parcel.ticket.is_awaited())
+    }
+
+    fn add_ready(&self, parcels: Vec<Parcel>) {
+        let Taken { ready, count, .. } = &mut *self.taken.lock();
+        for mut parcel in parcels {
+            *count += 1;
+            // Refused events are told apart by their origin.
+            if parcel.batch.origin().is_none() {
+                parcel.batch.set_origin(*count, 0);
+                parcel.batch.set_route(0);
+            }
+            ready.insert((*count, 0), Piece { parcel, cut: 0 });
         }
-        if !ready.parcels.is_empty() {
+    }
+
+    fn lend(
+        self: &Arc<Self>,
+        sink: &Context,
+        most: usize,
+        is_wanted: impl Fn(&Piece) -> bool,
+    ) -> Option<Lease> {
+        let Taken { ready, lent, count } = &mut *self.taken.lock();
+        let (mut parcels, mut events, mut weight, mut ends_midway) = (Vec::new(), 0, 0, false);
+        while events < most
+            && weight < TAKE_BYTES
+            && let Some(first) = ready.first_entry().filter(|first| is_wanted(first.get()))
+        {
+            let (place, mut piece) = first.remove_entry();
+            let share = piece.len().min(most - events);
+            events += share;
+            weight += piece.parcel.batch.weight() * share / piece.parcel.batch.len().max(1);
+            ends_midway = share < piece.len();
+            let mut parcel = if ends_midway {
+                let front = piece.cut_front(share);
+                ready.insert((place.0, place.1 + share), piece);
+                front
+            } else {
+                piece.into_parcel()
+            };
+            parcel.room.set_taken(true);
+            parcels.push((place, parcel));
+        }
+        if parcels.is_empty() {
+            return None;
+        }
+        if !ready.is_empty() {
             self.more_ready.notify_waiters();
         }
-        leases
+        *count += 1;
+        lent.insert(*count, Loan { sink: sink.clone(), parcels });
+        Some(Lease { events, weight, ends_midway, number: *count, outlet: self.clone() })
+    }
+
+    /// Takes back what a sink that was told to end still has.
+    pub fn recall(&self, sink: &Context) {
+        let Taken { ready, lent, .. } = &mut *self.taken.lock();
+        for (_, loan) in lent.extract_if(.., |_, loan| loan.sink.label() == sink.label()) {
+            loan.give_back(ready);
+        }
+        self.more_ready.notify_waiters();
     }
 
     pub async fn close(&self) -> Result<()> {
         *self.is_open.write() = false;
-        let undelivered = std::mem::take(&mut self.ready.lock().parcels);
-        crate::task::catching(self.buffer.close(undelivered.into_values().collect())).await
+        let undelivered = std::mem::take(&mut self.taken.lock().ready);
+        catching(self.buffer.close(undelivered.into_values().map(Piece::into_parcel).collect()))
+            .await
+    }
+}
+
+impl Piece {
+    fn len(&self) -> usize {
+        self.parcel.batch.len() - self.cut
+    }
+
+    fn cut_front(&mut self, events: usize) -> Parcel {
+        let Parcel { batch, ticket, room } = &mut self.parcel;
+        self.cut += events;
+        Parcel {
+            batch: batch.slice(self.cut - events..self.cut),
+            ticket: ticket.fork(),
+            room: room.split_off(events as u64),
+        }
+    }
+
+    fn into_parcel(self) -> Parcel {
+        let Self { mut parcel, cut } = self;
+        if cut > 0 {
+            parcel.batch = parcel.batch.slice(cut..parcel.batch.len());
+        }
+        parcel
+    }
+}
+
+impl Loan {
+    fn give_back(self, ready: &mut BTreeMap<Place, Piece>) {
+        for (place, mut parcel) in self.parcels {
+            parcel.room.set_taken(false);
+            ready.insert(place, Piece { parcel, cut: 0 });
+        }
     }
 }
 
 impl Lease {
-    pub fn settle(mut self) {
-        if let Some(parcel) = self.parcel.take() {
-            parcel.ticket.settle();
+    pub fn batches(&self) -> Vec<Batch> {
+        let taken = self.outlet.taken.lock();
+        let parcels = taken.lent.get(&self.number).into_iter().flat_map(|loan| &loan.parcels);
+        parcels.map(|(_, parcel)| parcel.batch.clone()).filter(|batch| !batch.is_empty()).collect()
+    }
+
+    /// Leaves out events that are dead letters now, so that no retry refuses them again.
+    pub fn leave_out(leases: &[Self], refused: &Refusals) {
+        let stream = |batch: &Batch| batch.origin().map(|origin| origin.stream);
+        let mut gone = HashSet::new();
+        for (batch, _) in refused.iter() {
+            gone.extend(batch.events().map(|event| (stream(batch), event.offset())));
+        }
+        for lease in leases {
+            let mut taken = lease.outlet.taken.lock();
+            let loan = taken.lent.get_mut(&lease.number);
+            for (_, Parcel { batch, .. }) in loan.into_iter().flat_map(|loan| &mut loan.parcels) {
+                let stream = stream(batch);
+                batch.retain(|event: Event<'_>| !gone.contains(&(stream, event.offset())));
+            }
+        }
+    }
+
+    /// Says that the sink has stored the events, and counts them.
+    pub fn settle(self) {
+        let Some(Loan { sink, parcels }) = self.outlet.taken.lock().lent.remove(&self.number)
+        else {
+            return;
+        };
+        for (_, Parcel { batch, ticket, room }) in parcels {
+            sink.metrics().events.add(batch.len() as u64);
+            sink.metrics().bytes.add(batch.body_bytes() as u64);
+            ticket.settle();
+            drop(room);
         }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(parcel) = self.parcel.take() {
-            self.outlet
-                .ready
-                .lock()
-                .parcels
-                .insert(self.number, Parcel { batch: std::mem::take(&mut self.batch), ..parcel });
+        let Taken { ready, lent, .. } = &mut *self.outlet.taken.lock();
+        if let Some(loan) = lent.remove(&self.number) {
+            loan.give_back(ready);
             self.outlet.more_ready.notify_waiters();
         }
     }

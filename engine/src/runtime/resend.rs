@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::Intake;
 use super::dead_letters::{COMPONENT_HEADER, DeadLetters, REASON_HEADER};
@@ -28,6 +29,7 @@ pub(crate) enum Target {
 pub(crate) async fn resend_if_asked(
     dead_letters: &DeadLetters,
     targets: &Mutex<BTreeMap<String, Target>>,
+    stop: &CancellationToken,
 ) -> Result<()> {
     let (storage, request) =
         (dead_letters.context.storage(), dead_letters.folder.join(RESEND_FILE));
@@ -36,8 +38,11 @@ pub(crate) async fn resend_if_asked(
     }
     let queue = dead_letters.queue().await?;
     // Events that are refused again join the end of the queue, and wait for the next request.
-    let (mut left, mut sent) = (queue.room().events(), 0);
+    let (mut left, mut sent, mut kept) = (queue.room().events(), 0, 0);
     while left > 0 {
+        if stop.is_cancelled() {
+            return Ok(());
+        }
         let mut waiting = Vec::new();
         for parcel in queue.try_take()? {
             let label = parcel.batch.event(0).header(COMPONENT_HEADER).unwrap_or_default();
@@ -58,6 +63,7 @@ pub(crate) async fn resend_if_asked(
             {
                 sent += batch.len();
             } else {
+                kept += batch.len();
                 batch.set_route(0);
                 queue.append(batch).await.await?;
             }
@@ -66,6 +72,9 @@ pub(crate) async fn resend_if_asked(
     }
     storage.remove(&request)?;
     tracing::info!("sent {sent} dead letters again");
+    if kept > 0 {
+        tracing::warn!("{kept} dead letters stay, since what refused them is not running");
+    }
     Ok(())
 }
 
@@ -79,7 +88,8 @@ impl Target {
                 // A source's dead letters may go to the same store from the same stream, in between.
                 batch.set_route(0);
                 let (ticket, receipt) = Ticket::new();
-                outlet.put(Parcel { room: outlet.room().reserve(&batch).await, batch, ticket });
+                // One small round is on its way at a time, so it needs no turn among the senders.
+                outlet.put(Parcel { room: outlet.room().overdraw(&batch), batch, ticket });
                 Ok(receipt)
             }
         }

@@ -43,7 +43,7 @@ impl Drop for Running {
 
 /// Runs a source's task, and starts the source again whenever that fails. Under `--once` it is
 /// not started again, and the failure is the result.
-pub(crate) async fn supervise(source: &dyn Source, intake: Intake, mut task: Task) -> Result<()> {
+pub(crate) async fn supervise(source: &dyn Source, intake: &Intake, mut task: Task) -> Result<()> {
     let context = intake.context();
     let mut backoff = Backoff::default();
     loop {

@@ -1,18 +1,22 @@
 //! Draining and stopping components, all of them or those that a reload changes.
 
+use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use tokio::time::timeout;
+use anyhow::{Result, anyhow};
+use futures_util::future::{join_all, select};
+use tokio::time::{Instant, timeout_at};
 
-use super::agent::{Agent, RunningChannel};
+use super::agent::Agent;
+use super::components::{Components, RunningChannel, all_ended};
 use super::running::Running;
+use crate::Context;
 use crate::config::Plan;
 use crate::metrics::Metrics;
 
-/// How long a reload lets a replaced component finish its work.
-const RELOAD_TIMEOUT: Duration = Duration::from_secs(4);
+/// How long a slow disk is waited for, deadline or not: what it is saving may be the only copy.
+const TIME_TO_SAVE: Duration = Duration::from_secs(30);
 
 /// What an agent did from its start to its stop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,43 +39,51 @@ pub struct Summary {
     pub has_failed: bool,
 }
 
+/// The time that a stop may take, shared out among its steps.
+#[derive(Clone, Copy)]
+struct Deadline {
+    start: Instant,
+    limit: Duration,
+}
+
+impl Deadline {
+    fn after(limit: Duration) -> Self {
+        Self { start: Instant::now(), limit: limit.min(Duration::from_secs(u32::MAX.into())) }
+    }
+
+    /// When `percent` of the time is gone, but late enough for a step to have some of it.
+    fn at(self, percent: u32) -> Instant {
+        (self.start + self.limit / 100 * percent).max(Instant::now() + self.limit / 20)
+    }
+
+    async fn wait(self, percent: u32, work: impl Future) {
+        _ = timeout_at(self.at(percent), work).await;
+    }
+}
+
 impl Agent {
-    /// Waits until every source has ended and every channel is drained, or until the sinks of some
-    /// channel have given up. This happens only under [`once`](super::Options::once).
+    /// Waits until every source has ended and every channel is drained, but for flows whose sinks
+    /// have given up. This happens only under [`once`](super::Options::once).
     pub async fn finished(&self) {
-        let channels = self.channels.iter().map(|(name, channel)| async {
-            join_all(self.housekeeping.iter().map(|task| task.ended.cancelled())).await;
-            drained(channel, self.feeders(name), self.takers(name)).await;
-        });
-        let given_up = self
-            .channels
-            .keys()
-            .filter(|name| self.takers(name).next().is_some())
-            .map(|name| Box::pin(all_ended(self.takers(name))));
-        let given_up: Vec<_> = given_up.collect();
-        let any_given_up = async {
-            match given_up.is_empty() {
-                true => std::future::pending().await,
-                false => _ = futures_util::future::select_all(given_up).await,
-            }
-        };
-        tokio::select! {
-            _ = join_all(channels) => {}
-            () = any_given_up => {}
-        }
+        let blocked = self.components.any_blocked(self.components.channels.keys());
+        select(pin!(all_ended(self.housekeeping.iter())), pin!(blocked)).await;
+        self.components.drained().await;
     }
 
     /// Stops intake, delivers what can be delivered within the shutdown timeout, and saves the rest.
     pub async fn shutdown(mut self) -> Summary {
         let _streams = self.live.hold_all();
-        self.housekeeping = None;
-        let undelivered =
-            self.stop_unless_in(&Plan::default(), self.options.shutdown_timeout).await.1;
-        if let Ok(Err(error)) =
-            timeout(self.options.shutdown_timeout / 10, self.dead_letters.close()).await
-        {
-            self.dead_letters.context.report(error);
+        let deadline = Deadline::after(self.options.shutdown_timeout);
+        // Dead letters that are on their way again would otherwise be sent once more.
+        if let Some(housekeeping) = self.housekeeping.take() {
+            housekeeping.stop.cancel();
+            deadline.wait(20, housekeeping.ended.cancelled()).await;
         }
+        let leaving = self.extract_all_but(&Plan::default());
+        let undelivered = self.stop(&leaving, deadline).await;
+        let dead_letters = &self.dead_letters;
+        self.close(&dead_letters.context, Instant::now() + TIME_TO_SAVE, dead_letters.close())
+            .await;
         let total = |wanted: &str, count: fn(&Metrics) -> u64| {
             self.metrics()
                 .filter(|(kind, ..)| kind.starts_with(wanted))
@@ -92,146 +104,75 @@ impl Agent {
 
     /// Stops what `kept` does not have with the same settings, and returns the labels.
     pub(super) async fn stop_all_but(&mut self, kept: &Plan) -> Vec<String> {
-        self.stop_unless_in(kept, RELOAD_TIMEOUT).await.0
+        let leaving = self.extract_all_but(kept);
+        self.stop(&leaving, Deadline::after(self.options.shutdown_timeout / 2)).await;
+        leaving.labels()
     }
 
-    /// The labels of what was stopped, and the number of events that closed channels still had.
-    async fn stop_unless_in(&mut self, kept: &Plan, limit: Duration) -> (Vec<String>, u64) {
-        let grace = limit / 10;
-        let sources: Vec<_> = self
-            .sources
-            .extract_if(.., |name, (old, _)| {
-                kept.sources.get(name).is_none_or(|new| new.digest != old.digest)
-            })
-            .collect();
-        let sinks: Vec<_> = self
-            .sinks
-            .extract_if(.., |name, (old, _)| {
-                kept.sinks.get(name).is_none_or(|new| new.digest != old.digest)
-            })
-            .collect();
-        let channels: Vec<_> = self
-            .channels
-            .extract_if(.., |name, old| {
-                kept.channels.get(name).is_none_or(|new| new.digest != old.plan.digest)
-            })
-            .collect();
-        let source_tasks = || sources.iter().map(|(_, (_, task))| task);
-        let sink_tasks = || sinks.iter().map(|(_, (_, task))| task);
-        let labels: Vec<_> = (sources.iter().map(|(name, _)| format!("source {name}")))
-            .chain(channels.iter().map(|(name, _)| format!("channel {name}")))
-            .chain(sinks.iter().map(|(name, _)| format!("sink {name}")))
-            .collect();
+    fn extract_all_but(&mut self, kept: &Plan) -> Components {
+        let leaving = self.components.extract_all_but(kept);
+        let labels = leaving.labels();
         self.targets.lock().retain(|label, _| !labels.contains(label));
+        leaving
+    }
+
+    /// The result is the number of events that the closed channels still had.
+    async fn stop(&self, leaving: &Components, deadline: Deadline) -> u64 {
+        let sources = || leaving.sources.values().map(|source| &source.task);
+        let sinks = || leaving.sinks.values().map(|sink| &sink.task);
 
         // While the sinks still work, sources see their last batches stored and channels run empty.
-        source_tasks().for_each(|task| task.stop.cancel());
-        let drains = channels.iter().map(|(name, channel)| {
-            channel.draining.cancel();
-            let feeders = sources
-                .iter()
-                .filter(|(_, (plan, _))| plan.channels.contains(name))
-                .map(|(_, (_, task))| task);
-            let takers = sinks
-                .iter()
-                .filter(|(_, (plan, _))| plan.channel == *name)
-                .map(|(_, (_, task))| task);
-            async move {
-                // With no sink to make room, a blocked sender could only be dropped with its events.
-                if takers.clone().next().is_none() {
-                    channel.outlet.room().lift();
-                }
-                tokio::select! {
-                    () = drained(channel, feeders, takers.clone()) => {}
-                    () = all_ended(takers.clone()), if takers.clone().next().is_some() => {}
-                }
-            }
-        });
-        let is_closing = |name: &String| channels.iter().any(|(closing, _)| closing == name);
-        let alone = sources
-            .iter()
-            .filter(|(_, (plan, _))| !plan.channels.iter().any(is_closing))
-            .map(|(_, (_, task))| task);
-        _ = timeout(grace * 6, async { tokio::join!(join_all(drains), all_ended(alone)) }).await;
+        sources().for_each(|task| task.stop.cancel());
+        leaving.channels.values().for_each(|channel| channel.draining.cancel());
+        deadline.wait(60, leaving.drained()).await;
 
-        channels.iter().for_each(|(_, channel)| channel.outlet.room().lift());
-        sink_tasks().for_each(|task| task.stop.cancel());
-        let pushed = sources
-            .iter()
-            .filter(|(_, (plan, _))| plan.source.replay() == crate::plugin::Replay::Never)
-            .map(|(_, (_, task))| task);
-        _ = timeout(grace, async { tokio::join!(all_ended(sink_tasks()), all_ended(pushed)) })
-            .await;
-        sink_tasks().for_each(Running::abort);
-        _ = timeout(grace / 2, all_ended(sink_tasks())).await;
+        leaving.sources.values().for_each(|source| source.intake.let_overflow());
+        sinks().for_each(|task| task.stop.cancel());
+        let holders = leaving.sources.values().filter(|source| source.has_the_only_copy());
+        deadline.wait(80, all_ended(sinks().chain(holders.map(|source| &source.task)))).await;
+        sinks().for_each(Running::abort);
+        deadline.wait(85, all_ended(sinks())).await;
+        leaving.sinks.values().for_each(|sink| sink.outlet.recall(&sink.context));
 
-        let undelivered = join_all(channels.iter().map(|(_, channel)| self.close(channel, grace)))
-            .await
-            .into_iter()
-            .sum();
-        _ = timeout(grace / 2, all_ended(source_tasks())).await;
-        source_tasks().for_each(Running::abort);
-        _ = timeout(grace / 2, all_ended(source_tasks())).await;
-        (labels, undelivered)
+        // Closing settles or fails the last receipts, upon which sources save their positions.
+        let closing =
+            leaving.channels.values().map(|channel| self.close_channel(channel, deadline));
+        let undelivered = join_all(closing).await.into_iter().sum();
+        deadline.wait(95, all_ended(sources())).await;
+        sources().for_each(Running::abort);
+        deadline.wait(100, all_ended(sources())).await;
+        undelivered
     }
 
-    async fn close(&self, channel: &RunningChannel, grace: Duration) -> u64 {
-        let RunningChannel { outlet, .. } = channel;
+    async fn close_channel(&self, channel: &RunningChannel, deadline: Deadline) -> u64 {
+        let RunningChannel { plan, outlet, .. } = channel;
         let undelivered = outlet.room().events();
-        // What only a memory channel holds is worth waiting for, deadline or not.
-        let closed = timeout(
-            if outlet.is_durable { grace } else { grace.max(Duration::from_secs(30)) },
-            outlet.close(),
-        )
-        .await;
-        match closed.unwrap_or_else(|_| Err(anyhow::anyhow!("it did not close in time"))) {
-            Ok(()) if undelivered > 0 => tracing::info!(
+        let latest = match plan.channel.queue_folder(outlet.context.state_dir()) {
+            Some(_) => deadline.at(90).max(Instant::now() + TIME_TO_SAVE),
+            None => deadline.at(90),
+        };
+        if self.close(&outlet.context, latest, outlet.close()).await && undelivered > 0 {
+            tracing::info!(
                 "{}: {undelivered} events are left for the next start",
                 outlet.context.label()
-            ),
-            Ok(()) => {}
-            Err(error) => {
-                tracing::error!("{}: {error:#}", outlet.context.label());
-                self.has_failed.store(true, Ordering::Relaxed);
-            }
+            );
         }
         undelivered
     }
 
-    fn feeders<'a>(&'a self, channel: &'a String) -> impl Iterator<Item = &'a Running> + Clone {
-        self.sources
-            .values()
-            .filter(move |(plan, _)| plan.channels.contains(channel))
-            .map(|(_, task)| task)
-    }
-
-    fn takers<'a>(&'a self, channel: &'a String) -> impl Iterator<Item = &'a Running> + Clone {
-        self.sinks.values().filter(move |(plan, _)| plan.channel == *channel).map(|(_, task)| task)
-    }
-}
-
-async fn all_ended(tasks: impl Iterator<Item = &Running>) {
-    for task in tasks {
-        task.ended.cancelled().await;
-    }
-}
-
-/// Waits until no more is put into `channel` and, if it has sinks, all has been delivered.
-async fn drained<'a>(
-    channel: &RunningChannel,
-    feeders: impl Iterator<Item = &'a Running>,
-    mut takers: impl Iterator<Item = &'a Running>,
-) {
-    match takers.next() {
-        Some(_) => {
-            all_ended(feeders).await;
-            channel.outlet.room().emptied().await;
+    /// Whether `closing` succeeded. If not, the agent has failed.
+    async fn close(
+        &self,
+        context: &Context,
+        latest: Instant,
+        closing: impl Future<Output = Result<()>>,
+    ) -> bool {
+        let closed = timeout_at(latest, closing).await;
+        let closed = closed.unwrap_or_else(|_| Err(anyhow!("it did not close in time")));
+        if let Err(error) = &closed {
+            tracing::error!("{}: {error:#}", context.label());
+            self.has_failed.store(true, Ordering::Relaxed);
         }
-        // Its sources may be waiting for receipts that only a sink could give.
-        None if !channel.outlet.is_durable => {}
-        None => {
-            all_ended(feeders).await;
-            channel.outlet.room().flushed().await;
-        }
+        closed.is_ok()
     }
 }

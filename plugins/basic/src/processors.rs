@@ -95,6 +95,8 @@ impl SinkProcessor for Ranking {
 }
 
 /// Shares the batches out among the group's working sinks, which write side by side.
+///
+/// A sink that is still writing is passed over, so a slow one gets less.
 #[derive(Deserialize, JsonSchema)]
 struct LoadBalance {
     /// `round_robin` or `random`.
@@ -131,6 +133,10 @@ impl SinkProcessor for LoadBalance {
         };
         self.next.store(available[place] + 1, Ordering::Relaxed);
         available[place]
+    }
+
+    fn shares_load(&self) -> bool {
+        true
     }
 
     fn rest(&self, failures: u32) -> Option<Duration> {
