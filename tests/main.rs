@@ -1,6 +1,9 @@
 //! End-to-end tests of the real program, linked as one test binary.
 
 mod commands;
+mod exec;
+mod flows;
 mod net;
+mod operating;
 mod servers;
 mod support;

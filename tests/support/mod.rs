@@ -174,7 +174,7 @@ impl Drop for Process {
     }
 }
 
-fn visible_files(folder: &Path) -> Vec<PathBuf> {
+pub fn visible_files(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries
         .filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'))
