@@ -99,6 +99,11 @@ impl Context {
         self.0.live.hold(stream)
     }
 
+    /// Holds every stream, for as long as a component has yet to learn its own from a server.
+    pub fn hold_all_streams(&self) -> LiveStream {
+        self.0.live.hold_all()
+    }
+
     /// Stores events that a channel cannot hold as dead letters.
     pub async fn refuse(&self, refused: &Refusals) -> Result<Receipt> {
         let store = self.0.dead_letters.get().and_then(Weak::upgrade);

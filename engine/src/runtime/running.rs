@@ -49,7 +49,7 @@ pub(crate) async fn supervise(source: &dyn Source, intake: &Intake, mut task: Ta
     loop {
         let events = context.metrics().events.get();
         let Err(mut error) = catching(task).await else { return Ok(()) };
-        let _streams = context.live_streams().hold_all();
+        let _streams = context.hold_all_streams();
         if context.metrics().events.get() > events {
             backoff.reset();
         }

@@ -9,6 +9,7 @@ mod stores;
 
 pub use client::{ClientSettings, ClientTls};
 pub(crate) use server::ServerSettings;
+pub use stores::{Identity, Stores, Trust};
 
 use flumen_engine::config::Check;
 

@@ -16,9 +16,10 @@ use super::fallback;
 
 pub(super) type Certificates = Vec<CertificateDer<'static>>;
 
+/// A key store and a trust store. Problems are reported at the keys `keystore` and `truststore`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub(super) struct Stores {
+pub struct Stores {
     /// A PKCS#12 or PEM file with the agent's own certificate chain and private key.
     keystore: Option<String>,
     /// The password of a PKCS#12 `keystore`.
@@ -33,16 +34,19 @@ pub(super) struct Stores {
 }
 
 /// A certificate chain and its key.
-pub(super) struct Identity {
+pub struct Identity {
+    /// The certificates, the owner's first.
     pub chain: Certificates,
+    /// The owner's private key.
     pub key: PrivateKeyDer<'static>,
 }
 
 /// The certificates of a trust store.
 #[derive(Debug)]
-pub(super) struct Trust {
+pub struct Trust {
+    /// All of them.
     pub certificates: Certificates,
-    pub roots: RootCertStore,
+    pub(super) roots: RootCertStore,
 }
 
 enum Store {
@@ -51,15 +55,24 @@ enum Store {
 }
 
 impl Stores {
-    pub fn ignore_types(check: &mut Check<'_>) {
+    /// For a client with keys of its own. Each store is a path and a password.
+    pub fn new(
+        (keystore, keystore_password): (Option<String>, Option<Secret>),
+        (truststore, truststore_password): (Option<String>, Option<Secret>),
+    ) -> Self {
+        Self { keystore, keystore_password, keystore_key: None, truststore, truststore_password }
+    }
+
+    pub(super) fn ignore_types(check: &mut Check<'_>) {
         check.ignore("keystore-type");
         check.ignore("truststore-type");
     }
 
-    pub fn has_keystore(&self) -> bool {
+    pub(super) fn has_keystore(&self) -> bool {
         self.keystore.is_some()
     }
 
+    /// Reads the key store, if one is named.
     pub fn identity(&self, check: &mut Check<'_>) -> Result<Option<Identity>, Invalid> {
         read(check, "key", &self.keystore, &self.keystore_password, |store| match store {
             Store::Pem(text) => {
@@ -83,6 +96,7 @@ impl Stores {
         })
     }
 
+    /// Reads the trust store, if one is named.
     pub fn trust(&self, check: &mut Check<'_>) -> Result<Option<Trust>, Invalid> {
         read(check, "trust", &self.truststore, &self.truststore_password, |store| {
             Trust::new(match store {
@@ -101,7 +115,7 @@ impl Stores {
 }
 
 impl Trust {
-    pub fn new(certificates: Certificates) -> Result<Self> {
+    pub(super) fn new(certificates: Certificates) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());
         ensure!(!roots.is_empty(), "it has no certificate");
