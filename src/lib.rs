@@ -8,6 +8,8 @@ use flumen_basic as _;
 use flumen_channels as _;
 use flumen_files as _;
 use flumen_interceptors as _;
+#[cfg(feature = "kafka")]
+use flumen_kafka as _;
 use flumen_net as _;
 
 pub use flumen_engine::cli::main;

@@ -1,0 +1,234 @@
+//! A running channel: one task that writes and one that reads. Each connects only once it is
+//! needed, so a channel with no sink takes no partitions from other agents.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, ensure};
+use flumen_engine::flow::{Limits, LiveStream, Parcel, Receipt, Room, Ticket};
+use flumen_engine::plugin::Buffer;
+use flumen_engine::{Backoff, Batch, Context, Refusals, Result, async_trait};
+use parking_lot::Mutex;
+use tokio::sync::mpsc::{self, Receiver, Sender, UnboundedReceiver, UnboundedSender};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::consume::{Consumer, Consumption, Destination};
+use crate::produce::{Flight, Producer, Production};
+
+/// What may wait in memory for the brokers' word.
+const LIMITS: Limits = Limits { events: u64::MAX, memory: 16 << 20, bytes: u64::MAX };
+/// A sink that has not asked for events after this long is taken not to exist.
+const SINK_PATIENCE: Duration = Duration::from_secs(60);
+/// Under `--once`, how often events are sent again before the channel gives up.
+const MOST_RETRIES_ONCE: u32 = 3;
+
+pub struct Open {
+    shared: Arc<Shared>,
+    puts: UnboundedSender<Parcel>,
+    fetched: tokio::sync::Mutex<Receiver<Parcel>>,
+    reader: tokio::sync::Mutex<JoinSet<()>>,
+    writer: Mutex<JoinSet<()>>,
+}
+
+struct Shared {
+    context: Context,
+    room: Room,
+    /// How many parcels have been written.
+    writes: Mutex<u64>,
+    has_sink: CancellationToken,
+    closing: CancellationToken,
+}
+
+/// The reader's end of the way to the sinks.
+struct ToSinks {
+    shared: Arc<Shared>,
+    fetched: Sender<Parcel>,
+}
+
+impl Open {
+    pub fn new(
+        production: Arc<Production>,
+        consumption: Arc<Consumption>,
+        context: Context,
+    ) -> Self {
+        let streams = context.hold_all_streams();
+        let (writes, has_sink, closing) = Default::default();
+        let shared =
+            Arc::new(Shared { context, room: Room::new(LIMITS), writes, has_sink, closing });
+        shared.room.set_uncounted(shared.context.is_once());
+        let ((puts, to_write), (fetched, to_take)) = (mpsc::unbounded_channel(), mpsc::channel(2));
+        let (mut reader, mut writer) = (JoinSet::new(), JoinSet::new());
+        reader.spawn(read(consumption, ToSinks { shared: shared.clone(), fetched }, streams));
+        let writing = shared.clone();
+        writer.spawn(async move {
+            if let Err(error) = write(production, to_write, &writing).await {
+                tracing::error!("{}: {error:#}; giving up", writing.context.label());
+            }
+        });
+        Self { shared, puts, fetched: to_take.into(), reader: reader.into(), writer: writer.into() }
+    }
+}
+
+#[async_trait]
+impl Buffer for Open {
+    fn room(&self) -> &Room {
+        &self.shared.room
+    }
+
+    fn put(&self, parcel: Parcel) {
+        // If the writer has given up, dropping the parcel fails its receipt.
+        _ = self.puts.send(parcel);
+    }
+
+    async fn take(&self) -> Result<Vec<Parcel>> {
+        self.shared.has_sink.cancel();
+        let parcel = self.fetched.lock().await.recv().await;
+        Ok(vec![parcel.with_context(|| format!("{} cannot read", self.shared.context.label()))?])
+    }
+
+    async fn close(&self, undelivered: Vec<Parcel>) -> Result<()> {
+        self.writer.lock().abort_all();
+        self.shared.closing.cancel();
+        // Their receipts fail, upon which the reader commits what came before them.
+        drop(undelivered);
+        let mut fetched = self.fetched.lock().await;
+        fetched.close();
+        while fetched.try_recv().is_ok() {}
+        self.reader.lock().await.join_next().await.transpose()?;
+        Ok(())
+    }
+}
+
+async fn write(
+    production: Arc<Production>,
+    mut puts: UnboundedReceiver<Parcel>,
+    shared: &Shared,
+) -> Result<()> {
+    let Some(first) = puts.recv().await else { return Ok(()) };
+    let producer = Producer::new(production, shared.context.clone())?;
+    if shared.context.is_once() {
+        producer.reach().await?;
+    }
+    let (sent, mut in_flight) = mpsc::unbounded_channel();
+    let send = async {
+        let mut next = Some(first);
+        while let Some(parcel) = next {
+            _ = sent.send((producer.send([parcel.batch.clone()]).await, parcel));
+            next = puts.recv().await;
+        }
+        Ok(())
+    };
+    let confirm = async {
+        while let Some((flights, parcel)) = in_flight.recv().await {
+            match see_stored(&producer, flights, &shared.context).await {
+                Ok(()) => shared.count_write(),
+                Err(error) if shared.context.is_once() => return Err(error),
+                Err(error) => {
+                    shared.context.report(error);
+                    continue;
+                }
+            }
+            parcel.ticket.settle();
+        }
+        Ok(())
+    };
+    tokio::try_join!(send, confirm).map(drop)
+}
+
+/// Waits until each event is in Kafka or is a dead letter.
+async fn see_stored(
+    producer: &Producer,
+    mut flights: Vec<Flight>,
+    context: &Context,
+) -> Result<()> {
+    let mut backoff = Backoff::default();
+    loop {
+        let outcome = producer.land(flights).await;
+        if !outcome.refused.is_empty() {
+            context.refuse(&outcome.refused).await?.await?;
+        }
+        if outcome.retry.is_empty() {
+            return Ok(());
+        }
+        ensure!(
+            !context.is_once() || backoff.failures() < MOST_RETRIES_ONCE,
+            "Kafka takes no events"
+        );
+        sleep(backoff.next_delay()).await;
+        flights = producer.send(outcome.retry).await;
+    }
+}
+
+/// `streams` keeps the sinks' marks while no consumer does.
+async fn read(consumption: Arc<Consumption>, sinks: ToSinks, streams: LiveStream) {
+    let (shared, sinks) = (sinks.shared.clone(), Arc::new(sinks));
+    let Shared { context, has_sink, closing, .. } = &*shared;
+    let mut streams = Some(streams);
+    let wanted = async {
+        if timeout(SINK_PATIENCE, has_sink.cancelled()).await.is_err() {
+            streams = None;
+            has_sink.cancelled().await;
+        }
+    };
+    closing.run_until_cancelled(wanted).await;
+    let mut backoff = Backoff::default();
+    while !closing.is_cancelled() {
+        let consumer = Consumer::new(consumption.clone(), sinks.clone());
+        drop(streams.take());
+        let result = async { consumer?.run().await }.await;
+        streams = Some(context.hold_all_streams());
+        match result {
+            Err(error) if !closing.is_cancelled() => context.report(error),
+            _ => return,
+        }
+        if context.is_once() {
+            return;
+        }
+        closing.run_until_cancelled(sleep(backoff.next_delay())).await;
+    }
+}
+
+impl Shared {
+    fn count_write(&self) {
+        let mut writes = self.writes.lock();
+        *writes += 1;
+        self.room.set_uncounted(self.context.is_once());
+    }
+}
+
+#[async_trait]
+impl Destination for ToSinks {
+    fn context(&self) -> &Context {
+        &self.shared.context
+    }
+
+    async fn send(&self, mut batch: Batch) -> Result<Receipt> {
+        batch.set_received(self.shared.context.clock().now());
+        let (ticket, receipt) = Ticket::new();
+        let parcel = Parcel { batch, ticket, room: Default::default() };
+        self.fetched.send(parcel).await.map_err(|_| anyhow!("the channel is closed"))?;
+        Ok(receipt)
+    }
+
+    async fn refuse(&self, refused: Refusals) -> Result<Receipt> {
+        self.shared.context.refuse(&refused).await
+    }
+
+    async fn stopped(&self) {
+        self.shared.closing.cancelled().await;
+    }
+
+    fn writes(&self) -> u64 {
+        *self.shared.writes.lock()
+    }
+
+    fn caught_up(&self, writes: u64) -> bool {
+        let now = self.shared.writes.lock();
+        if *now == writes {
+            self.shared.room.set_uncounted(false);
+        }
+        false
+    }
+}
