@@ -1,10 +1,17 @@
 //! The network sources and sinks.
 
+mod client;
+mod http_sink;
+mod http_source;
 mod netcat;
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::process::{Command, Output};
 use std::time::Duration;
+
+use flumen_engine::testkit::eventually;
+use serde_json::Value;
 
 use crate::support::{Process, Project, free_port};
 
@@ -23,6 +30,13 @@ impl Server {
     #[track_caller]
     fn start(source: &str) -> Self {
         Self::start_in(Project::new(), source, &[MEMORY, TO_FILES])
+    }
+
+    /// Like [`start`](Self::start), for [`events`](Self::events).
+    #[track_caller]
+    fn start_for_events(source: &str) -> Self {
+        let sink = TO_FILES.replace('}', ", sink.serializer: json}");
+        Self::start_in(Project::new(), source, &[MEMORY, &sink])
     }
 
     #[track_caller]
@@ -58,6 +72,49 @@ impl Server {
     fn lines(&self, count: usize) -> Vec<String> {
         self.project.wait_for_lines("out", count)
     }
+
+    #[track_caller]
+    fn events(&self, count: usize) -> Vec<Value> {
+        events(&self.project, count)
+    }
+
+    fn peak_mebibytes(&self) -> u64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let mut words = status.split_whitespace().skip_while(|word| *word != "VmHWM:");
+        words.nth(1).unwrap().parse::<u64>().unwrap() >> 10
+    }
+
+    #[track_caller]
+    fn stop(self) -> Project {
+        self.process.stop();
+        self.project
+    }
+}
+
+#[track_caller]
+fn events(project: &Project, count: usize) -> Vec<Value> {
+    let read = || -> Result<Vec<_>, _> {
+        project.lines("out").iter().map(|line| serde_json::from_str(line)).collect()
+    };
+    eventually("the events are written", || read().is_ok_and(|events| events.len() >= count));
+    read().unwrap()
+}
+
+/// What `flumen check` says of a config that must fail it.
+#[track_caller]
+fn problems(project: &Project, source: &str, rest: &[&str]) -> String {
+    write_config(project, 9, source, rest);
+    let checked = project.run("check -f a.yaml");
+    assert!(!checked.succeeded, "{source} passed");
+    checked.stdout + &checked.stderr
+}
+
+#[track_caller]
+fn run(client: &mut Command) -> Output {
+    let output = client.output().unwrap_or_else(|error| panic!("cannot run {client:?}: {error}"));
+    eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    output
 }
 
 fn write_config(project: &Project, port: u16, source: &str, rest: &[&str]) {

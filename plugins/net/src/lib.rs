@@ -2,6 +2,7 @@
 //!
 //! Other plugins build on its one listener set-up, [`listen`], and on [`tls`].
 
+pub mod http;
 pub mod listen;
 mod netcat;
 pub mod tls;

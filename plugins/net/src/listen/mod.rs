@@ -44,6 +44,7 @@ mod accept;
 mod address;
 mod budget;
 mod datagrams;
+mod name;
 mod socket;
 
 use std::net::SocketAddr;
@@ -60,6 +61,7 @@ use tokio_rustls::TlsAcceptor;
 pub use address::{Address, Endpoints};
 pub use budget::Share;
 pub(crate) use datagrams::{DatagramSettings, Datagrams, Decoder, Receiver};
+pub use name::host_name;
 pub use socket::Socket;
 
 use crate::tls::ServerSettings;
