@@ -7,6 +7,8 @@ use flumen_avro as _;
 use flumen_basic as _;
 use flumen_channels as _;
 use flumen_files as _;
+#[cfg(feature = "hdfs")]
+use flumen_hdfs as _;
 use flumen_interceptors as _;
 #[cfg(feature = "kafka")]
 use flumen_kafka as _;
