@@ -5,5 +5,5 @@ mod pattern;
 mod zone;
 
 pub use clock::Clock;
-pub use pattern::DatePattern;
+pub use pattern::{DateParser, DatePattern};
 pub use zone::Zone;
