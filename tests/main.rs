@@ -3,6 +3,7 @@
 mod commands;
 mod exec;
 mod flows;
+mod java_patterns;
 mod net;
 mod operating;
 mod servers;

@@ -5,6 +5,9 @@
 use super::class::{self, Set};
 use super::cursor::{Cursor, Flags, expand_quotes, hex_escape};
 
+/// The class that holds no character.
+const NOTHING: &str = r"[^\x{0}-\x{10FFFF}]";
+
 #[derive(Default)]
 pub struct Translation {
     /// Right for a text with plain lines, unless the pattern backtracks.
@@ -204,6 +207,11 @@ impl<'a> Translator<'a> {
         let Some((quantifier, possessive)) = self.quantifier()? else { return Ok(()) };
         let (open, close) = if possessive { ("(?>(?:", ")") } else { ("(?:", "") };
         self.out.traits.backtracks |= possessive;
+        let atom = self.out.exact[starts.1..].trim_start_matches("(?:");
+        if [")", "(?=", "(?!", "(?<", r"\G"].iter().any(|start| atom.starts_with(start)) {
+            // The backtracking engine will not repeat a bare assertion, but it repeats a choice.
+            self.out.exact.extend(["|", NOTHING]);
+        }
         self.out.linear.insert_str(starts.0, open);
         self.out.exact.insert_str(starts.1, open);
         self.push(&format!("){quantifier}{close}"));
@@ -273,7 +281,7 @@ impl<'a> Translator<'a> {
         let spans = set.ranges().iter().map(|range| range.start()..=range.end());
         self.out.traits.sees_bad_bytes |= spans.clone().any(|span| span.contains(&'\u{FFFD}'));
         let text = match set.ranges() {
-            [] => r"[^\x{0}-\x{10FFFF}]".to_owned(),
+            [] => NOTHING.to_owned(),
             [one] if one.start() == one.end() => hex_escape(one.start()),
             _ => {
                 let spans =

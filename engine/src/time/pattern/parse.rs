@@ -216,7 +216,7 @@ impl DateParser<'_> {
             return years.filter_map(in_year).find(|date| *date <= latest);
         }
         let latest = self.now + TimeDelta::hours(1);
-        let mut days = latest.date().iter_days().rev().take(64);
+        let mut days = std::iter::successors(Some(latest.date()), NaiveDate::pred_opt).take(64);
         days.find(|date| {
             date.and_time(time) <= latest && stated.day.is_none_or(|day| day == date.day())
         })
