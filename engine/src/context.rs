@@ -23,10 +23,9 @@ pub struct Context(Arc<Inner>);
 struct Inner {
     options: Options,
     live: LiveStreams,
-    label: String,
+    reporter: Reporter,
     state_dir: PathBuf,
     metrics: Metrics,
-    repeats: Repeats,
     dead_letters: OnceLock<Weak<DeadLetters>>,
 }
 
@@ -40,17 +39,16 @@ impl Context {
         Self(Arc::new(Inner {
             options: options.clone(),
             live: live.clone(),
-            label: format!("{kind} {name}"),
+            reporter: Reporter::new(format!("{kind} {name}")),
             state_dir: component_dir(&options.state_dir, kind, name),
             metrics: Metrics::default(),
-            repeats: Repeats::default(),
             dead_letters: OnceLock::new(),
         }))
     }
 
     /// The component's kind and name, such as `sink k1`.
     pub fn label(&self) -> &str {
-        &self.0.label
+        &self.0.reporter.label
     }
 
     /// The folder for the component's state. It is the component's to create and lock.
@@ -81,9 +79,7 @@ impl Context {
     /// Counts a problem and logs it under the component's name. Repeats within a minute are folded.
     pub fn report(&self, problem: impl Display) {
         self.metrics().failures.add(1);
-        if let Some(line) = self.0.repeats.fold(format!("{problem:#}")) {
-            tracing::warn!("{}: {line}", self.label());
-        }
+        self.0.reporter.report(problem);
     }
 
     /// Logs news that is no problem, with repeats folded in the same way.
@@ -121,6 +117,26 @@ impl Context {
 
 pub(crate) fn component_dir(state_dir: &Path, kind: &str, name: &str) -> PathBuf {
     state_dir.join(format!("{kind}s")).join(name.replace('%', "%25").replace('/', "%2F"))
+}
+
+/// The log of a plugin that has no [`Context`], from [`Check::reporter`](crate::config::Check::reporter).
+#[derive(Debug)]
+pub struct Reporter {
+    label: String,
+    repeats: Repeats,
+}
+
+impl Reporter {
+    pub(crate) fn new(label: String) -> Self {
+        Self { label, repeats: Repeats::default() }
+    }
+
+    /// Logs a problem under the plugin's name. Repeats within a minute are folded.
+    pub fn report(&self, problem: impl Display) {
+        if let Some(line) = self.repeats.fold(format!("{problem:#}")) {
+            tracing::warn!("{}: {line}", self.label);
+        }
+    }
 }
 
 /// Keeps a log quiet: a line that differs from a recent one only in its digits is counted instead.

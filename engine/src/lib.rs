@@ -26,7 +26,7 @@ pub mod time;
 pub use anyhow::{self, Result};
 pub use async_trait::async_trait;
 pub use block::Block;
-pub use context::{Context, new_stream};
+pub use context::{Context, Reporter, new_stream};
 pub use event::{
     Batch, BatchBuilder, Event, EventMut, MAX_HEADERS, NewEvent, Origin, Refusals, Verdict,
 };

@@ -33,8 +33,6 @@ pub struct Arguments {
     /// How often to look for changes to the config
     #[arg(short = 'i', long, value_name = "TIME", default_value = "2s", value_parser = seconds)]
     poll_interval: Duration,
-    #[arg(short = 'C', long = "classpath", alias = "plugins-path", hide = true)]
-    _classpath: Vec<String>,
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
@@ -101,7 +99,8 @@ async fn serve(
     let summary = agent.shutdown().await;
     let line = describe(&summary, started.elapsed());
     if arguments.once {
-        writeln!(stdout(), "{line}")?;
+        // The exit status tells of the events, even if nobody reads this.
+        _ = writeln!(stdout(), "{line}");
         ensure!(is_finished, "stopped before the end");
         ensure!(
             summary.undelivered == 0,

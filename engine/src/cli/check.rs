@@ -24,13 +24,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (mut errors, mut warnings) = (0, 0);
     for name in names {
         let (plan, report) = config.check(name);
-        write!(stderr(), "{report}")?;
+        // The exit status tells of the config, even if nobody reads this to its end.
+        _ = write!(stderr(), "{report}");
         errors += report.errors as u64;
         warnings += report.warnings as u64;
         if let Some(plan) = plan {
-            writeln!(stdout(), "agent {} is valid", plan.name())?;
+            _ = writeln!(stdout(), "agent {} is valid", plan.name());
             for (route, guarantee) in plan.guarantees() {
-                writeln!(stdout(), "  {route}: {guarantee}")?;
+                _ = writeln!(stdout(), "  {route}: {guarantee}");
             }
         }
     }

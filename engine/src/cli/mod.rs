@@ -66,6 +66,8 @@ struct ConfigArguments {
     /// Flume's folder of settings, of which only Hadoop's files are read
     #[arg(short = 'c', long = "conf", value_name = "DIR")]
     conf_dir: Option<String>,
+    #[arg(short = 'C', long = "classpath", alias = "plugins-path", hide = true)]
+    _classpath: Vec<String>,
 }
 
 impl ConfigArguments {
@@ -132,7 +134,7 @@ fn run(command: Builtin) -> Result<()> {
     }
 }
 
-/// Drops the options that `flume-ng` passes to the JVM, and mends its long options with one dash.
+/// Drops the options that `flume-ng` passes to the JVM, and mends options with a dash too few or many.
 fn from_flume_ng(argument: OsString) -> Option<OsString> {
     match argument.to_str() {
         Some(text)
@@ -145,6 +147,7 @@ fn from_flume_ng(argument: OsString) -> Option<OsString> {
         Some(text @ ("-name" | "-conf" | "-conf-file" | "-no-reload-conf")) => {
             Some(format!("-{text}").into())
         }
+        Some(text @ ("--n" | "--f" | "--c")) => Some(text[1..].into()),
         _ => Some(argument),
     }
 }

@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 
 use super::deserialize::{Error, Node, join};
 use super::report::{Problem, Report, did_you_mean, nearest};
-use super::tree::Config;
-use crate::plugin::{Kind, Plugin, Setting, Unavailable, registrations};
+use super::tree::{Config, Place};
+use crate::Reporter;
+use crate::plugin::{Kind, Plugin, Registration, Setting, Unavailable, java_class, registrations};
 
 /// Proof that a problem has been reported through a [`Check`].
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +25,10 @@ pub(crate) struct Findings {
     /// The keys that some plugin would have read.
     known: RefCell<BTreeSet<String>>,
     claims: RefCell<BTreeMap<String, String>>,
+    /// The lines whose value has a ` #`, and whether any reader of it left the rest out.
+    comments: RefCell<BTreeMap<Place, bool>>,
+    /// The lists that YAML left out. Their order is part of what a component runs on.
+    implied: RefCell<BTreeMap<String, String>>,
 }
 
 impl Findings {
@@ -35,12 +40,23 @@ impl Findings {
         self.read.borrow_mut().insert(key.to_owned());
     }
 
+    pub(super) fn note_comment(&self, place: Place, is_left_out: bool) {
+        *self.comments.borrow_mut().entry(place).or_default() |= is_left_out;
+    }
+
     pub(super) fn mark_known(&self, key: &str) {
         self.known.borrow_mut().insert(key.to_owned());
     }
 
     pub(super) fn is_read(&self, key: &str) -> bool {
         self.read.borrow().contains(key)
+    }
+
+    pub(super) fn implied_lists(&self, prefix: &str) -> BTreeMap<String, String> {
+        let implied = self.implied.borrow();
+        let lists =
+            implied.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
+        lists.map(|(key, names)| (key.clone(), names.clone())).collect()
     }
 
     /// The known key below `scope` that is nearest to `key`.
@@ -52,10 +68,15 @@ impl Findings {
     }
 
     pub(crate) fn into_report(self, config: &Config) -> Report {
-        Report::new(
-            config,
-            config.problems.iter().cloned().chain(self.problems.into_inner()).collect(),
-        )
+        let comments = self.comments.into_inner().into_iter().map(|(place, is_left_out)| {
+            let message = match is_left_out {
+                true => r"the ` #` comment is left out of the value, though Flume would take it in; to keep it, write `\#`",
+                false => r"the ` #` and what follows are part of the value; move a comment to its own line, or else write `\#`",
+            };
+            Problem::warning(Some(place), message.to_owned())
+        });
+        let problems = config.problems.iter().cloned().chain(self.problems.into_inner());
+        Report::new(config, problems.chain(comments).collect())
     }
 }
 
@@ -63,7 +84,7 @@ impl Findings {
 #[derive(Clone)]
 pub struct Check<'a> {
     pub(super) config: &'a Config,
-    findings: &'a Findings,
+    pub(super) findings: &'a Findings,
     pub(super) prefix: String,
     /// The key of the source, channel or sink that this is, or is part of.
     component: String,
@@ -126,6 +147,11 @@ impl<'a> Check<'a> {
         self.findings.add(Problem { is_warning: true, ..self.problem(&self.key(key), message) });
     }
 
+    /// A log for the plugin that is being built, for when it runs.
+    pub fn reporter(&self) -> Reporter {
+        Reporter::new(self.subject(&self.prefix))
+    }
+
     /// Takes `key` as read. One that ends in `*` stands for all that begin so.
     pub fn ignore(&mut self, key: &str) {
         match self.key(key).strip_suffix('*') {
@@ -150,8 +176,9 @@ impl<'a> Check<'a> {
     /// The value of one key, if it is set.
     pub fn value<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, Invalid> {
         self.findings.mark_known(&self.key(key));
-        match T::deserialize(Node::new(self.config, self.findings, &BTreeSet::new(), self.key(key)))
-        {
+        let masked = BTreeSet::new();
+        let node = Node::new(self.config, self.findings, &masked, self.key(key));
+        match T::deserialize(node.clone()).map_err(|error| node.own(error)) {
             Ok(value) => Ok(Some(value)),
             Err(Error::Value { message, .. }) => Err(self.error(key, message)),
             Err(Error::NoValue(_) | Error::Missing) => Ok(None),
@@ -160,22 +187,14 @@ impl<'a> Check<'a> {
 
     /// The names that `key` lists. In YAML the list may be left out: it is the keys below `key`.
     pub fn names(&mut self, key: &str) -> Result<Vec<String>, Invalid> {
-        let mut names: Vec<String> = self.value(key)?.unwrap_or_else(|| {
-            let prefix = format!("{}.", self.key(key));
-            let mut below: Vec<_> = self
-                .config
-                .under(&prefix)
-                .filter(|(_, entry)| self.config.is_yaml(entry))
-                .collect();
-            below.sort_by_key(|(_, entry)| (entry.place.file, entry.order));
-            below
-                .iter()
-                .filter_map(|(key, _)| key[prefix.len()..].split('.').next())
-                .map(str::to_owned)
-                .collect()
-        });
+        let listed: Option<Vec<String>> = self.value(key)?;
+        let is_implied = listed.is_none();
+        let mut names = listed.unwrap_or_else(|| self.config.names_below(&self.key(key)));
         let mut seen = BTreeSet::new();
         names.retain(|name| seen.insert(name.clone()));
+        if is_implied && !names.is_empty() {
+            self.findings.implied.borrow_mut().insert(self.key(key), names.join(" "));
+        }
         Ok(names)
     }
 
@@ -223,13 +242,7 @@ impl<'a> Check<'a> {
                 .into_iter()
                 .find_map(|entry| (entry.advise)(K::NAME, name))
                 .unwrap_or_else(|| {
-                    let hint =
-                        did_you_mean(name, of_kind().flat_map(|plugin| plugin.names).copied());
-                    format!(
-                        "there is no {} called `{name}`{}",
-                        K::NAME,
-                        if hint.is_empty() { "; `flumen components` lists them" } else { &hint }
-                    )
+                    no_such_type(K::NAME, name, &of_kind().copied().collect::<Vec<_>>())
                 }),
             _ => format!("more than one {} plugin is called `{name}`", K::NAME),
         };
@@ -311,11 +324,37 @@ impl<'a> Check<'a> {
     }
 
     fn problem(&self, key: &str, message: impl Display) -> Problem {
-        let subject = match key.strip_prefix(&self.component).unwrap_or(key).trim_start_matches('.')
-        {
+        Problem::error(self.config.place_of(key), format!("{}: {message:#}", self.subject(key)))
+    }
+
+    fn subject(&self, key: &str) -> String {
+        match key.strip_prefix(&self.component).unwrap_or(key).trim_start_matches('.') {
             "" => self.label.clone(),
             own => format!("{}, `{own}`", self.label),
-        };
-        Problem::error(self.config.place_of(key), format!("{subject}: {message:#}"))
+        }
+    }
+}
+
+fn no_such_type(kind: &str, name: &str, known: &[&Registration]) -> String {
+    let names = || known.iter().flat_map(|plugin| plugin.names).copied();
+    let builder = format!("{name}$Builder");
+    let hint = did_you_mean(names().find(|known| *known == builder).unwrap_or(name), names());
+    match java_class(name).map(str::to_lowercase) {
+        // Someone's own `com.example.KafkaSink` is no misspelling of Flume's.
+        Some(class) if hint.is_empty() || !name.starts_with("org.apache.flume.") => {
+            let is_named =
+                |own: &&str| own.split('_').all(|word| class.contains(&word.to_lowercase()));
+            let alike: Vec<_> = known
+                .iter()
+                .map(|plugin| plugin.name())
+                .filter(is_named)
+                .map(|own| format!("`{own}`"))
+                .collect();
+            Unavailable::for_java_class(name, &alike.join(", "))
+        }
+        _ if hint.is_empty() => {
+            format!("there is no {kind} called `{name}`; `flumen components` lists them")
+        }
+        _ => format!("there is no {kind} called `{name}`{hint}"),
     }
 }

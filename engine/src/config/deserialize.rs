@@ -45,22 +45,14 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
-/// `text`, a form of `entry`'s value, up to a `#` that follows a blank. YAML has its own comments.
-pub fn without_comment<'a>(config: &Config, entry: &Entry, text: &'a str) -> &'a str {
-    let starts_comment = |(index, _): &(usize, &str)| {
-        text[..*index].chars().next_back().is_none_or(char::is_whitespace)
-    };
-    text.match_indices('#')
-        .find(starts_comment)
-        .filter(|_| !config.is_yaml(entry))
-        .map_or(text, |(index, _)| text[..index].trim_end())
-}
-
+/// How a value is read. The types in `values` choose it by their names.
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
     Word,
     Text,
+    Template,
     Regex,
+    PathRegex,
 }
 
 /// A key, whether it holds a value or has keys below it.
@@ -97,61 +89,63 @@ impl<'a> Node<'a> {
         let entry =
             self.config.entries.get(&self.key).ok_or_else(|| Error::NoValue(self.key.clone()))?;
         self.findings.mark_read(&self.key);
-        let whole = if self.form == Form::Regex { &entry.as_regex } else { &entry.value };
-        let text = if self.form == Form::Word {
-            without_comment(self.config, entry, whole)
-        } else {
-            whole
-        };
-        if text.len() < whole.len() {
-            let message = "the ` #` comment after the value is left out; Flume would take it as part of the value";
-            self.findings.add(Problem::warning(Some(entry.place), message.to_owned()));
-        }
+        let text = self.decode(entry);
+        let error = |message: String| Error::Value { key: Some(self.key.clone()), message };
         if text.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(de::Error::custom("the value is not valid UTF-8; save the file as UTF-8"));
+            return Err(error("the value is not valid UTF-8; save the file as UTF-8".to_owned()));
         }
         let mut substitution = Substitution::new(self.config);
-        let value = substitution.apply(text);
+        substitution.keeps_plain_names = self.form == Form::Template;
+        let value = substitution.apply(&text);
         substitution.referred.iter().for_each(|key| self.findings.mark_read(key));
-        match value.map_err(de::Error::custom)? {
-            value if value.is_empty() => Err(Error::NoValue(self.key.clone())),
-            value => Ok(value),
+        match value {
+            Ok(value) if value.is_empty() => Err(Error::NoValue(self.key.clone())),
+            Ok(value) => Ok(value),
+            // The message quotes a piece of the value, which is safe only if that is a reference.
+            Err(_) if is_secret(&self.key) && !text.starts_with("${") => Err(error(
+                "a `${` in the value cannot be resolved; write `$${` for the text itself"
+                    .to_owned(),
+            )),
+            Err(message) => Err(error(message)),
         }
     }
 
-    fn number<T: std::str::FromStr + Display>(&self, least: T, most: T) -> Result<T, Error> {
+    /// The value before substitution. Where it may not be what its writer meant, this warns.
+    fn decode(&self, entry: &Entry) -> String {
+        let (start, drops_comment) =
+            (entry.before_comment(), matches!(self.form, Form::Word | Form::PathRegex));
+        if start.len() < entry.typed.len() && (drops_comment || !start.is_empty()) {
+            self.findings.note_comment(entry.place, drops_comment);
+        }
+        let typed = if drops_comment { start } else { &entry.typed };
+        let text = entry.decode(typed, matches!(self.form, Form::Regex | Form::PathRegex));
+        if text.is_empty() && !typed.is_empty() {
+            let message =
+                "the value is only white space, which is trimmed away as in Flume; YAML keeps it";
+            self.findings.add(Problem::warning(Some(entry.place), message.to_owned()));
+        }
+        text
+    }
+
+    fn number<T>(&self, least: T, most: T) -> Result<T, Error>
+    where
+        T: std::str::FromStr + Display,
+    {
         let text = self.text()?;
         text.parse().map_err(|_| {
-            let range =
-                if most.to_string().len() > 9 { String::new() } else { format!(" up to {most}") };
-            let sign = if least.to_string() == "0" { " of 0 or more" } else { "" };
-            de::Error::custom(format!(
-                "`{text}` is not a whole number{}",
-                if range.is_empty() { sign } else { &range }
-            ))
+            de::Error::custom(match text.parse::<i128>() {
+                Ok(..0) => format!("`{text}` is below the least value, {least}"),
+                Ok(_) => format!("`{text}` is above the greatest value, {most}"),
+                Err(_) => format!("`{text}` is not a whole number"),
+            })
         })
     }
 
-    fn own(&self, error: Error) -> Error {
-        match error {
-            Error::Value { key: None, .. }
-                if is_secret(&self.key)
-                    && self
-                        .config
-                        .entries
-                        .get(&self.key)
-                        .is_some_and(|entry| !entry.value.starts_with("${")) =>
-            {
-                Error::Value {
-                    key: Some(self.key.clone()),
-                    message: "the value is not valid".to_owned(),
-                }
-            }
-            Error::Value { key: None, message } => {
-                Error::Value { key: Some(self.key.clone()), message }
-            }
-            other => other,
-        }
+    pub fn own(&self, error: Error) -> Error {
+        let Error::Value { key: None, message } = error else { return error };
+        let message =
+            if is_secret(&self.key) { "the value is not valid".to_owned() } else { message };
+        Error::Value { key: Some(self.key.clone()), message }
     }
 }
 
@@ -239,7 +233,9 @@ impl<'de> Deserializer<'de> for Node<'_> {
     ) -> Result<V::Value, Error> {
         match name {
             "Text" | "Secret" => self.form = Form::Text,
+            "TemplateText" => self.form = Form::Template,
             "RegexText" => self.form = Form::Regex,
+            "PathRegex" => self.form = Form::PathRegex,
             _ => {}
         }
         visitor.visit_newtype_struct(self)

@@ -11,7 +11,10 @@ mod plan;
 mod properties;
 mod report;
 mod substitute;
+#[cfg(test)]
+mod tests;
 mod tree;
+mod unread;
 mod values;
 mod wiring;
 mod yaml;
@@ -20,7 +23,9 @@ pub use check::{Check, Invalid};
 pub use plan::Plan;
 pub use report::{Report, did_you_mean};
 pub use tree::Config;
-pub use values::{ByteSize, Millis, RegexText, Seconds, Secret, Text, count, yes};
+pub use values::{
+    ByteSize, Millis, PathRegex, RegexText, Seconds, Secret, TemplateText, Text, count, yes,
+};
 
 #[cfg(any(test, feature = "testkit"))]
 pub(crate) use check::Findings;

@@ -1,11 +1,10 @@
 //! Java's properties syntax.
 
-use super::report::Problem;
 use super::tree::{Entry, Place};
 
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 
-pub fn parse(text: &str, file: usize, _: &mut Vec<Problem>) -> Vec<(String, Entry)> {
+pub fn parse(text: &str, file: usize) -> Vec<(String, Entry)> {
     let mut entries = Vec::new();
     let mut lines = text.lines().map(|line| line.trim_start_matches(is_blank)).enumerate();
     while let Some((index, first)) = lines.next() {
@@ -18,10 +17,10 @@ pub fn parse(text: &str, file: usize, _: &mut Vec<Problem>) -> Vec<(String, Entr
             line.push_str(lines.next().map_or("", |(_, next)| next));
         }
         let (key, value) = split(&line);
-        let (as_regex, value) = (unescape(value, true), unescape(value, false));
+        let place = Place { file, line: index + 1 };
         entries.push((
             unescape(key, false),
-            Entry { value, as_regex, place: Place { file, line: index + 1 }, order: index },
+            Entry { typed: value.to_owned(), is_yaml: false, place, order: index },
         ));
     }
     entries
@@ -33,7 +32,7 @@ fn is_blank(letter: char) -> bool {
 }
 
 /// The key and the value of a logical line, both still escaped.
-pub fn split(line: &str) -> (&str, &str) {
+fn split(line: &str) -> (&str, &str) {
     let mut escaped = false;
     let ends_key = |letter: char| {
         !std::mem::replace(&mut escaped, false) && {
@@ -47,7 +46,7 @@ pub fn split(line: &str) -> (&str, &str) {
 }
 
 /// Decodes escapes and trims. Java drops a backslash that escapes nothing; a regex keeps it.
-fn unescape(text: &str, for_regex: bool) -> String {
+pub fn unescape(text: &str, for_regex: bool) -> String {
     let mut out = String::with_capacity(text.len());
     let mut rest = text;
     while let Some((literal, escape)) = rest.split_once('\\') {
@@ -84,8 +83,8 @@ mod tests {
     use super::*;
 
     fn entry(text: &str) -> (String, String, String) {
-        let (key, entry) = parse(text, 0, &mut Vec::new()).pop().unwrap();
-        (key, entry.value, entry.as_regex)
+        let (key, entry) = parse(text, 0).pop().unwrap();
+        (key, unescape(&entry.typed, false), unescape(&entry.typed, true))
     }
 
     #[test]

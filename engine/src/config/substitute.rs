@@ -10,12 +10,14 @@ pub struct Substitution<'a> {
     config: &'a Config,
     /// The keys of the config that were referred to.
     pub referred: Vec<String>,
+    /// Whether a `${name}` with no prefix and no default is left as it is.
+    pub keeps_plain_names: bool,
     steps: usize,
 }
 
 impl<'a> Substitution<'a> {
     pub fn new(config: &'a Config) -> Self {
-        Self { config, referred: Vec::new(), steps: 0 }
+        Self { config, referred: Vec::new(), keeps_plain_names: false, steps: 0 }
     }
 
     pub fn apply(&mut self, text: &str) -> Result<String, String> {
@@ -47,6 +49,9 @@ impl<'a> Substitution<'a> {
     }
 
     fn resolve(&mut self, reference: &str, depth: usize) -> Result<String, String> {
+        if self.keeps_plain_names && !reference.contains([':', '[']) {
+            return Ok(format!("${{{reference}}}"));
+        }
         let split = find_outside_braces(reference, ":-");
         let name = self.expand(&reference[..split.unwrap_or(reference.len())], depth)?;
         match (self.look_up(&name, depth)?, split) {
@@ -62,6 +67,9 @@ impl<'a> Substitution<'a> {
     fn look_up(&mut self, name: &str, depth: usize) -> Result<Option<String>, String> {
         let config = self.config;
         let (prefix, rest) = name.split_once(':').unwrap_or(("", name));
+        if let Some(variable) = self.filtered_variable(name) {
+            return Ok(std::env::var(variable).ok());
+        }
         Ok(match prefix.to_ascii_lowercase().as_str() {
             "env" => std::env::var(rest).ok(),
             "sys" => config.defines.get(rest).cloned().or_else(|| java_property(rest)),
@@ -69,15 +77,24 @@ impl<'a> Substitution<'a> {
             _ => match config.entries.get(name) {
                 Some(entry) => {
                     self.referred.push(name.to_owned());
-                    Some(self.expand(
-                        super::deserialize::without_comment(config, entry, &entry.value),
-                        depth,
-                    )?)
+                    Some(self.expand(&entry.word(), depth)?)
                 }
                 None => config.defines.get(name).cloned().or_else(|| std::env::var(name).ok()),
             },
         })
     }
+
+    /// The `X` of `f['X']`, if `f` is a config filter that reads the environment.
+    fn filtered_variable<'n>(&self, name: &'n str) -> Option<&'n str> {
+        let (filter, variable) = name.strip_suffix(']')?.split_once('[')?;
+        let type_key = format!(".configfilters.{filter}.type");
+        let (_, entry) = self.config.entries.iter().find(|(key, _)| key.ends_with(&type_key))?;
+        is_env_filter(&entry.word()).then(|| variable.trim_matches(['\'', '"']))
+    }
+}
+
+pub fn is_env_filter(kind: &str) -> bool {
+    kind.eq_ignore_ascii_case("env") || kind.ends_with(".EnvironmentVariableConfigFilter")
 }
 
 /// The properties that every JVM has and that configs use.

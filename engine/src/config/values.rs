@@ -8,6 +8,12 @@ use serde::{Deserialize, Serialize};
 const TIME_UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 #[rustfmt::skip]
+const TIME_WORDS: [(&str, u64); 10] = [
+    ("day", 86_400_000), ("days", 86_400_000), ("hour", 3_600_000), ("hours", 3_600_000),
+    ("min", 60_000), ("minute", 60_000), ("minutes", 60_000),
+    ("sec", 1000), ("second", 1000), ("seconds", 1000),
+];
+#[rustfmt::skip]
 const SIZE_UNITS: [(&str, u64); 13] = [
     ("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1),
     ("TB", 1_000_000_000_000), ("GB", 1_000_000_000), ("MB", 1_000_000), ("kB", 1000),
@@ -25,6 +31,14 @@ pub struct Secret(pub String);
 /// Free text in which a single backslash stays, for a regex.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct RegexText(pub String);
+
+/// A path or a file's name with a regex in it. A single backslash stays; a ` # comment` does not.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct PathRegex(pub String);
+
+/// Free text in which `${name}` is for the component. `${env:X}` and the like are still substituted.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct TemplateText(pub String);
 
 /// A length of time, such as `10m`. A bare number counts milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -109,7 +123,7 @@ fn show_quantity(value: u64, units: &[(&str, u64)]) -> String {
 fn parse_time(text: &str, bare: u64) -> Result<Duration, String> {
     /// Anything longer means never, and this much can be added to any time.
     const CENTURY: u64 = 36_500 * 86_400_000;
-    let millis = parse_quantity(text, &TIME_UNITS, bare)
+    let millis = parse_quantity(text, &[&TIME_UNITS[..], &TIME_WORDS].concat(), bare)
         .ok_or(format!("`{text}` is not a time such as 500ms, 30s, 10m, 1h or 7d"))?;
     Ok(Duration::from_millis(millis.min(CENTURY)))
 }
@@ -170,7 +184,9 @@ mod tests {
             [64 << 20, 64 << 20, 1536, 2_000_000, 77].map(Some)
         );
         assert_eq!(["1.000", "1,000", "-1", "MiB", "3 apples"].map(size), [None; 5]);
-        assert_eq!(Seconds::try_from("600".to_owned()), Seconds::try_from("10m".to_owned()));
+        for text in ["10m", "10 min", "600 Seconds", "600000ms"] {
+            assert_eq!(Seconds::try_from(text.to_owned()), Ok(Seconds::of::<600>()));
+        }
         assert_eq!(String::from(Millis::try_from("120000".to_owned()).unwrap()), "2m");
     }
 }

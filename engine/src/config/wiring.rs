@@ -3,21 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::check::{Check, Findings, Invalid};
 use super::plan::{ChannelPlan, Membership, Plan, SinkPlan, SourcePlan};
 use super::report::{Problem, Report, did_you_mean};
-use super::substitute::Substitution;
+use super::substitute::{Substitution, is_env_filter};
 use super::tree::Config;
+use super::unread::Unread;
 use crate::plugin::{Channel, Interceptor, Selector, Sink, SinkProcessor, Source};
 
 /// Flume's own default for a source's selector, and ours for a channel.
 const DEFAULT_SELECTOR: &str = "replicating";
 const DEFAULT_CHANNEL: &str = "file";
 const DEFAULT_PROCESSOR: &str = "default";
-/// Keys that belong to no component are compared with every known key, so only this many get a hint.
-const MOST_STRAY_HINTS: usize = 50;
 
 impl Config {
     /// Checks the agent called `name`, or the only one. There is a plan unless there is an error.
@@ -43,7 +42,14 @@ impl Config {
                     format!("agent {name}"),
                 ));
                 wiring.build_all();
-                wiring.report_unread_keys(&findings, &agents);
+                Unread {
+                    config: self,
+                    findings: &findings,
+                    agent: name,
+                    agents: &agents,
+                    lists: &wiring.lists,
+                }
+                .report();
                 wiring.plan
             });
         let report = findings.into_report(self);
@@ -67,13 +73,7 @@ impl<'a> Wiring<'a> {
     }
 
     fn build_all(&mut self) {
-        if self.agent.has("configfilters") {
-            self.agent.ignore("configfilters*");
-            self.agent.error(
-                "configfilters",
-                "config filters are not supported; use `${env:NAME}` or `${sys:name}`",
-            );
-        }
+        self.config_filters();
         let mut used = Vec::new();
         for (name, mut check) in self.components("channels", "channel") {
             if let Ok(channel) = check.plugin::<dyn Channel>("", Some(DEFAULT_CHANNEL)) {
@@ -114,6 +114,23 @@ impl<'a> Wiring<'a> {
         }
         if self.lists["sources"].is_empty() && self.lists["sinks"].is_empty() {
             self.agent.error("", "it has no source and no sink");
+        }
+    }
+
+    /// Substitution applies those that read the environment. The others would run programs.
+    fn config_filters(&mut self) {
+        for name in self.agent.names("configfilters").unwrap_or_default() {
+            let key = format!("configfilters.{name}.type");
+            if !self
+                .agent
+                .value::<String>(&key)
+                .ok()
+                .flatten()
+                .is_some_and(|kind| is_env_filter(&kind))
+            {
+                self.agent.ignore(&format!("configfilters.{name}.*"));
+                self.agent.error(&key, "only `env` filters are supported; pass other values in as `${env:NAME}` or `${sys:name}`");
+            }
         }
     }
 
@@ -193,17 +210,17 @@ impl<'a> Wiring<'a> {
             .clone()
             .with_members(channels.clone())
             .plugin::<dyn Selector>("selector", Some(DEFAULT_SELECTOR))?;
-        let order = [xxh3_64(names?.join(" ").as_bytes())];
+        names?;
         Ok(SourcePlan {
             source: source?.into(),
             interceptors: interceptors.into_iter().collect::<Result<_, _>>()?,
             route: if selector.is_repeatable() {
-                digest(&check, &["interceptors", "selector"], &order) | 1
+                digest(&check, &["interceptors", "selector"], &[]) | 1
             } else {
                 0
             },
             selector: selector.into(),
-            digest: digest(&check, &[""], &[&order[..], &self.channel_digests(&channels)].concat()),
+            digest: digest(&check, &[""], &self.channel_digests(&channels)),
             channels,
         })
     }
@@ -264,64 +281,6 @@ impl<'a> Wiring<'a> {
         }
         Ok(())
     }
-
-    fn report_unread_keys(&self, findings: &Findings, agents: &[&str]) {
-        let mut strays = 0;
-        for (key, entry) in
-            self.agent.config.entries.iter().filter(|(key, _)| !findings.is_read(key))
-        {
-            let message = match key.splitn(4, '.').collect::<Vec<_>>()[..] {
-                [agent, ..] if agent != self.plan.name && agents.contains(&agent) => continue,
-                // With several agents, it may be a value that another of them refers to.
-                [_] if agents.len() > 1 && !entry.value.is_empty() => continue,
-                [agent, list, name, own]
-                    if agent == self.plan.name
-                        && self
-                            .lists
-                            .get(list)
-                            .is_some_and(|names| names.iter().any(|known| known == name)) =>
-                {
-                    let hint = findings.nearest_known(key, &key[..key.len() - own.len()]);
-                    format!(
-                        "{} {name} has no setting `{own}`, so it is ignored{}",
-                        list.trim_end_matches('s'),
-                        hint_text(hint)
-                    )
-                }
-                [agent, list, name, "type"]
-                    if agent == self.plan.name && self.lists.contains_key(list) =>
-                {
-                    format!("`{name}` is not listed in `{agent}.{list}`, so it is ignored")
-                }
-                [agent, list, name, _]
-                    if self
-                        .agent
-                        .config
-                        .entries
-                        .contains_key(&format!("{agent}.{list}.{name}.type"))
-                        && agent == self.plan.name
-                        && self.lists.contains_key(list) =>
-                {
-                    continue;
-                }
-                _ => {
-                    strays += 1;
-                    let hint = (strays <= MOST_STRAY_HINTS)
-                        .then(|| findings.nearest_known(key, ""))
-                        .flatten();
-                    format!(
-                        "`{key}` is not a setting of any declared component, so it is ignored{}",
-                        hint_text(hint)
-                    )
-                }
-            };
-            findings.add(Problem::warning(Some(entry.place), message));
-        }
-    }
-}
-
-fn hint_text(nearest: Option<String>) -> String {
-    nearest.map_or(String::new(), |key| format!("; did you mean `{key}`?"))
 }
 
 /// A digest of `others`, and of the values at and below the component's `keys`.
@@ -329,10 +288,21 @@ fn digest(check: &Check<'_>, keys: &[&str], others: &[u64]) -> u64 {
     let mut digest = Xxh3::new();
     others.iter().for_each(|other| digest.update(&other.to_le_bytes()));
     for start in keys {
-        for (key, entry) in check.config.under(&format!("{}.{start}", check.prefix)) {
-            let value = Substitution::new(check.config).apply(&entry.as_regex).unwrap_or_default();
-            digest.update(format!("{key}\0{value}\0").as_bytes());
+        let start = format!("{}.{start}", check.prefix);
+        let mut values = check.findings.implied_lists(&start);
+        for (key, entry) in check.config.under(&start) {
+            let text = entry.decode(&entry.typed, true);
+            let mut substitution = Substitution::new(check.config);
+            let mut value = substitution.apply(&text);
+            if value.is_err() {
+                substitution.keeps_plain_names = true;
+                value = substitution.apply(&text);
+            }
+            values.insert(key.to_owned(), value.unwrap_or(text));
         }
+        values
+            .iter()
+            .for_each(|(key, value)| digest.update(format!("{key}\0{value}\0").as_bytes()));
     }
     digest.digest()
 }

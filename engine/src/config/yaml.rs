@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_yaml::Value;
 
 use super::report::Problem;
@@ -19,7 +19,7 @@ pub fn parse(text: &str, file: usize, problems: &mut Vec<Problem>) -> Vec<(Strin
         .collect();
     let mut document = Document { text, line_starts, file, entries: Vec::new() };
     let walked = serde_yaml::from_str(text).and_then(|shape: Value| match shape {
-        Value::Mapping(_) => Node { document: &mut document, shape: &shape, key: String::new(), line: 1, merges: 0 }.deserialize(serde_yaml::Deserializer::from_str(text)),
+        Value::Mapping(_) => Node { document: &mut document, shape: &shape, key: String::new(), line: 1, merges: 0, is_merge: false }.deserialize(serde_yaml::Deserializer::from_str(text)),
         Value::Null => Ok(()),
         _ => Err(Error::custom("it should map agent names to their settings; a properties file must not be named .yaml or .yml")),
     });
@@ -49,6 +49,8 @@ struct Node<'a, 'de> {
     line: usize,
     /// How many `<<` lie above it.
     merges: usize,
+    /// Whether its own key is `<<`.
+    is_merge: bool,
 }
 
 #[derive(Deserialize)]
@@ -73,6 +75,7 @@ impl<'de> Node<'_, 'de> {
             key,
             line,
             merges: self.merges + usize::from(name == "<<"),
+            is_merge: name == "<<",
         }
     }
 
@@ -82,7 +85,7 @@ impl<'de> Node<'_, 'de> {
         self.document.entries.push((
             self.merges,
             self.key,
-            Entry { as_regex: value.clone(), value, place, order },
+            Entry { typed: value, is_yaml: true, place, order },
         ));
     }
 }
@@ -92,6 +95,9 @@ impl<'de> DeserializeSeed<'de> for Node<'_, 'de> {
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
         match self.shape {
+            Value::Mapping(keys) if keys.is_empty() && !self.key.is_empty() => {
+                IgnoredAny::deserialize(deserializer).map(|_| self.set(String::new()))
+            }
             Value::Mapping(_) => deserializer.deserialize_map(self),
             Value::Sequence(items) if items.iter().any(Value::is_mapping) => {
                 deserializer.deserialize_seq(self)
@@ -124,8 +130,7 @@ impl<'de> Visitor<'de> for Node<'_, 'de> {
 
     /// The items of a list of mappings are named by their places, unless they are being merged.
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
-        let is_merge =
-            self.document.text.lines().nth(self.line - 1).is_some_and(|line| line.contains("<<"));
+        let is_merge = self.is_merge;
         for (index, shape) in self.shape.as_sequence().into_iter().flatten().enumerate() {
             let name = if is_merge { "<<".to_owned() } else { (index + 1).to_string() };
             let mut item = self.child(&name, shape);

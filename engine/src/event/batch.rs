@@ -168,8 +168,16 @@ impl Batch {
 
     /// Removes a header from every event.
     pub fn remove_header(&mut self, name: &str) {
-        self.remove_own(name);
-        Arc::make_mut(&mut self.shared).retain(|(known, _)| known != name);
+        self.remove_headers(|known| known == name);
+    }
+
+    /// Removes from every event the headers whose names are `unwanted`.
+    pub fn remove_headers(&mut self, mut unwanted: impl FnMut(&str) -> bool) {
+        Arc::make_mut(&mut self.shared).retain(|(name, _)| !unwanted(name));
+        if !self.own.is_empty() {
+            let own = Arc::make_mut(&mut self.own);
+            self.rows.iter_mut().for_each(|row| own.remove_all(&mut row.headers, &mut unwanted));
+        }
     }
 
     fn remove_own(&mut self, name: &str) {

@@ -78,6 +78,18 @@ impl HeaderTable {
         }
     }
 
+    pub fn remove_all(&mut self, head: &mut u32, mut unwanted: impl FnMut(&str) -> bool) {
+        let (mut previous, mut current) = (NONE, *head);
+        while let Some(&entry) = self.entries.get(current as usize) {
+            if unwanted(&self.text[entry.start as usize..entry.middle as usize]) {
+                self.link(head, previous, entry.next);
+            } else {
+                previous = current;
+            }
+            current = entry.next;
+        }
+    }
+
     /// The entry before the one called `name` (else the last), and that entry.
     #[inline]
     fn locate(&self, head: u32, name: &str) -> (u32, u32) {

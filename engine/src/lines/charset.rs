@@ -44,6 +44,25 @@ impl Charset {
         }
     }
 
+    /// `text`, which is UTF-8, in this charset, if that has all its characters.
+    pub fn encode(self, text: &[u8]) -> Option<Cow<'_, [u8]>> {
+        if self.is_utf8() {
+            return Some(text.into());
+        }
+        let text = str::from_utf8(text).ok().filter(|text| !text.contains('\u{FFFD}'))?;
+        match self.0 {
+            Some(encoding) if self.unit() == 2 => {
+                let bytes = if encoding == UTF_16BE { u16::to_be_bytes } else { u16::to_le_bytes };
+                Some(text.encode_utf16().flat_map(bytes).collect())
+            }
+            Some(encoding) => {
+                let (encoded, _, is_lossy) = encoding.encode(text);
+                (!is_lossy).then_some(encoded)
+            }
+            None => text.chars().map(|letter| u8::try_from(letter).ok()).collect(),
+        }
+    }
+
     /// The bytes in one code unit.
     pub(super) fn unit(self) -> usize {
         1 + usize::from(self.0 == Some(UTF_16LE) || self.0 == Some(UTF_16BE))

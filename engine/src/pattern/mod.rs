@@ -116,9 +116,9 @@ impl Pattern {
         self.names.len()
     }
 
-    /// The number of the group `(?<name>...)`.
-    pub fn group_named(&self, name: &str) -> Option<usize> {
-        translate::group_named(&self.names, name)
+    /// The number and the name of each group `(?<name>...)`.
+    pub fn named_groups(&self) -> impl Iterator<Item = (usize, &str)> {
+        (1..).zip(&self.names).filter_map(|(group, name)| Some((group, name.as_deref()?)))
     }
 
     /// What finds matches and their groups. Make one for a batch, since it keeps its buffers.

@@ -139,7 +139,8 @@ fn bad_bytes_are_matched_and_keep_their_places() {
 fn groups_are_found_by_number_and_name() {
     for text in ["x 12:ab", "x 12:ab\n"] {
         let pattern = Pattern::new(r"(\d+)(-)?:(?<word>\w+)$").unwrap();
-        assert_eq!((pattern.group_count(), pattern.group_named("word")), (3, Some(3)));
+        assert_eq!(pattern.group_count(), 3);
+        assert_eq!(pattern.named_groups().collect::<Vec<_>>(), [(3, "word")]);
         let mut searcher = pattern.searcher();
         let groups = searcher.first(text.as_bytes()).unwrap().unwrap();
         assert_eq!(

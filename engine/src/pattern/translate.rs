@@ -45,7 +45,7 @@ pub fn translate(pattern: &str) -> Result<Translation, String> {
     Ok(out)
 }
 
-pub fn group_named(names: &[Option<String>], name: &str) -> Option<usize> {
+fn group_named(names: &[Option<String>], name: &str) -> Option<usize> {
     names.iter().position(|known| known.as_deref() == Some(name)).map(|index| index + 1)
 }
 

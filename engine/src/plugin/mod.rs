@@ -43,7 +43,7 @@ mod source;
 
 pub use channel::{Buffer, Channel, Durability};
 pub use path_manager::{NewFile, PathManager};
-pub use registry::{Kind, Plugin, Registration, Unavailable};
+pub use registry::{Kind, Plugin, Registration, Unavailable, java_class};
 pub use routing::{Interceptor, Route, Routing, Selector, SinkProcessor};
 pub use sink::{Commit, Outcome, Serializer, Sink, Writer};
 pub use source::{Replay, Source, Task};

@@ -59,6 +59,26 @@ pub struct Unavailable {
     pub advise: fn(kind: &str, name: &str) -> Option<String>,
 }
 
+impl Unavailable {
+    /// What to say of someone's own Java class. `stand_ins` tells of built-ins, or is empty.
+    pub fn for_java_class(name: &str, stand_ins: &str) -> String {
+        let stand_ins = match stand_ins {
+            "" => "`flumen components` lists the built-ins".to_owned(),
+            some => format!("A built-in may serve: {some}"),
+        };
+        format!(
+            "`{name}` is a Java class, which flumen cannot load. {stand_ins}. To write it as a plugin, see docs/plugins.md"
+        )
+    }
+}
+
+/// The name without its package, if `name` looks like a Java class's.
+pub fn java_class(name: &str) -> Option<&str> {
+    let class =
+        name.rsplit_once('.').map_or(name.strip_suffix("$Builder"), |(_, class)| Some(class))?;
+    class.split('$').next().filter(|class| class.starts_with(char::is_uppercase))
+}
+
 inventory::collect!(Registration);
 inventory::collect!(Unavailable);
 
