@@ -1,5 +1,7 @@
 //! Regexes and date patterns against `java.util.regex`, `SimpleDateFormat` and Joda-Time.
 
+use std::collections::HashMap;
+
 use fastrand::Rng;
 use flumen_engine::pattern::Pattern;
 use flumen_engine::time::{DatePattern, Zone};
@@ -11,7 +13,8 @@ use crate::support::java::{Peer, run};
 fn compare(kind: &str, cases: &[(String, String)], ours: impl Fn(&str, &str) -> String) {
     let Some(flume) = Peer::find("flume") else { return };
     let hex = |text: &str| text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let lines = cases.iter().map(|(pattern, text)| format!("{kind} {} {}\n", hex(pattern), hex(text)));
+    let lines =
+        cases.iter().map(|(pattern, text)| format!("{kind} {} {}\n", hex(pattern), hex(text)));
     let project = Project::new();
     project.write("cases", lines.collect::<String>());
     let answers = run(flume.java(&project.path("")).arg(flume.file("Patterns.java")).arg("cases"));
@@ -30,7 +33,8 @@ fn pick(random: &mut Rng, choices: &'static str) -> &'static str {
 
 fn regex(random: &mut Rng, depth: usize) -> String {
     const CHARACTERS: &str = r#"a b A é É 1 _ - \. \" . \d \D \w \W \s \S \h \v \n \r \x41 \u00e9 \Qa.\E [ab] [^a] [a-z&&[^b]] [\w-.] [^\s\d] [A-É] \p{Alpha} \p{L} \p{Lu} \P{Lower} \p{Punct} \p{IsLatin}"#;
-    const PLACES: &str = r"^ $ \b \B \A \z \Z (?<=a) (?<!\d|b.) (?=\w) (?!a|$) (?i) (?iu) (?s) (?m) (?d) (?U) (?-i)";
+    const PLACES: &str =
+        r"^ $ \b \B \A \z \Z (?<=a) (?<!\d|b.) (?=\w) (?!a|$) (?i) (?iu) (?s) (?m) (?d) (?U) (?-i)";
     const COUNTS: &str = "* + ? *? +? ?? *+ ++ ?+ {2} {1,2} {0,2}? {2,}";
     let mut out = String::new();
     for _ in 0..random.usize(1..4) {
@@ -38,7 +42,8 @@ fn regex(random: &mut Rng, depth: usize) -> String {
             0..2 => out += pick(random, PLACES),
             // A group always takes a character: engines differ on repeats of the empty text.
             2..4 if depth > 0 => {
-                let [one, other] = [(); 2].map(|()| regex(random, depth - 1) + pick(random, CHARACTERS));
+                let [one, other] =
+                    [(); 2].map(|()| regex(random, depth - 1) + pick(random, CHARACTERS));
                 let open = pick(random, "( ( (?: (?> (?i:");
                 out += &format!("{open}{one}{})", ["", &format!("|{other}")][random.usize(..2)]);
                 out += if random.bool() { pick(random, "? + ?? +?") } else { "" };
@@ -54,21 +59,18 @@ fn regex(random: &mut Rng, depth: usize) -> String {
 fn regexes_find_what_javas_do() {
     let mut random = Rng::with_seed(1);
     let letters: Vec<char> = "aaabbAB1_-.\" \téÉ日\n\r\u{85}\u{a0}".chars().collect();
-    let rounds = std::env::var("ROUNDS").map_or(400, |n| n.parse().unwrap());
-    let mut cases = Vec::new();
-    for _ in 0..rounds {
+    let (mut cases, mut compiled) = (Vec::new(), HashMap::new());
+    for _ in 0..1000 {
         let pattern = regex(&mut random, 1);
         for _ in 0..8 {
             let text = (0..random.usize(..9)).map(|_| letters[random.usize(..letters.len())]);
             cases.push((pattern.clone(), text.collect()));
         }
+        compiled.insert(pattern.clone(), Pattern::new(&pattern));
     }
-    let last = std::cell::RefCell::new((String::new(), Pattern::new("")));
+
     compare("find", &cases, |pattern, text| {
-        if last.borrow().0 != pattern {
-            last.replace((pattern.to_owned(), Pattern::new(pattern)));
-        }
-        let Ok(pattern) = &last.borrow().1 else { return "invalid".to_owned() };
+        let Ok(pattern) = &compiled[pattern] else { return "invalid".to_owned() };
         let mut out = String::new();
         let found = pattern.searcher().for_each(text.as_bytes(), |groups| {
             for group in 0..=pattern.group_count() {
@@ -86,7 +88,10 @@ fn new_york() -> Zone {
 }
 
 /// Each pattern with times from 2001 to 2033.
-fn with_times(patterns: &[&str], text: impl Fn(&DatePattern, i64) -> String) -> Vec<(String, String)> {
+fn with_times(
+    patterns: &[&str],
+    text: impl Fn(&DatePattern, i64) -> String,
+) -> Vec<(String, String)> {
     let mut random = Rng::with_seed(2);
     let case = |pattern: &&str| {
         let time = random.i64(1_000_000_000_000..2_000_000_000_000);

@@ -31,11 +31,18 @@ impl Plugin for RegexFilter {
 impl Interceptor for RegexFilter {
     fn intercept(&self, batch: &mut Batch) -> Refusals {
         batch.edit(|event| {
-            match self.regex.as_ref().map_or(Ok(true), |regex| regex.is_match(event.body())) {
-                Ok(found) if found == self.exclude_events => Verdict::Drop,
-                Ok(_) => Verdict::Keep,
-                Err(error) => Verdict::Refuse(error.to_string()),
-            }
+            let found = self.regex.as_ref().map_or(Ok(true), |regex| regex.is_match(event.body()));
+            verdict(found, self.exclude_events)
         })
+    }
+}
+
+/// What a filter does with an event, given what its test `found`.
+#[inline]
+pub fn verdict(found: flumen_engine::Result<bool>, exclude_events: bool) -> Verdict {
+    match found {
+        Ok(found) if found == exclude_events => Verdict::Drop,
+        Ok(_) => Verdict::Keep,
+        Err(error) => Verdict::Refuse(error.to_string()),
     }
 }
