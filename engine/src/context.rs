@@ -84,7 +84,7 @@ impl Context {
 
     /// Logs news that is no problem, with repeats folded in the same way.
     pub fn note(&self, news: impl Display) {
-        if let Some(line) = self.0.repeats.fold(news.to_string()) {
+        if let Some(line) = self.0.reporter.repeats.fold(news.to_string()) {
             tracing::info!("{}: {line}", self.label());
         }
     }
