@@ -2,6 +2,7 @@
 
 mod commands;
 mod exec;
+mod files;
 mod flows;
 mod java_patterns;
 mod net;

@@ -132,8 +132,7 @@ impl dyn Storage + '_ {
 
     /// Gives a private file new content, durably. A crash leaves the old or the new.
     pub fn write_atomically(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        let draft =
-            path.with_file_name(format!(".{}.new", path.file_name().unwrap_or_default().display()));
+        let draft = draft_of(path);
         self.remove(&draft)?;
         let file = self.create(&draft, Access::Private)?;
         file.append(content)?;
@@ -141,6 +140,11 @@ impl dyn Storage + '_ {
         self.replace(&draft, path)?;
         self.sync_dir(folder_of(path))
     }
+}
+
+/// The file beside `path` in which its next content is prepared.
+pub fn draft_of(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".{}.new", path.file_name().unwrap_or_default().display()))
 }
 
 /// The folder that holds `path`.
