@@ -17,7 +17,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use agent::Agent;
-pub(crate) use dead_letters::DeadLetters;
 pub use intake::{Intake, Rejected};
 pub use stop::Summary;
 
