@@ -6,6 +6,7 @@
 
 mod class;
 mod cursor;
+mod replacement;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use anyhow::{Result, anyhow};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use replacement::Replacement;
 pub use search::{Groups, Searcher};
 use translate::{Traits, Translation};
 
