@@ -3,7 +3,10 @@
 mod client;
 mod http_sink;
 mod http_source;
+mod limits;
 mod netcat;
+mod syslog;
+mod tls;
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};

@@ -5,6 +5,7 @@
 pub mod http;
 pub mod listen;
 mod netcat;
+mod syslog;
 pub mod tls;
 
 use tokio::io::{AsyncRead, AsyncWrite};
