@@ -1,3 +1,4 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
 use flumen_engine::config::{Check, Invalid};
 use flumen_engine::plugin::{Plugin, Serializer};
 use flumen_engine::{Batch, Result};
@@ -8,7 +9,7 @@ use crate::prefixed::write_prefixed;
 
 /// Writes each event as one line of JSON: `{"headers":{"name":"value"},"body":"text"}`.
 ///
-/// Bytes of a body that are not UTF-8 become U+FFFD.
+/// Bytes that are not UTF-8 become U+FFFD in `body`, and `body_base64` then has the exact body.
 #[derive(Deserialize, JsonSchema)]
 struct JsonLines {}
 
@@ -35,10 +36,13 @@ impl Serializer for JsonLines {
                 Ok(())
             },
             |body, out| {
-                // The strict check is several times faster than the one that replaces.
-                let text =
-                    str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Into::into);
-                serde_json::to_writer(&mut *out, &text)?;
+                if let Ok(text) = str::from_utf8(body) {
+                    serde_json::to_writer(&mut *out, text)?;
+                } else {
+                    serde_json::to_writer(&mut *out, &String::from_utf8_lossy(body))?;
+                    out.extend_from_slice(br#","body_base64":"#);
+                    serde_json::to_writer(&mut *out, &BASE64_STANDARD.encode(body))?;
+                }
                 out.extend_from_slice(b"}\n");
                 Ok(())
             },
@@ -61,7 +65,7 @@ mod tests {
             serialized("type = json", &builder.finish()).lines().collect::<Vec<_>>(),
             [
                 r#"{"headers":{"a\"":"é\n","b":""},"body":"two\n\"lines\""}"#,
-                "{\"headers\":{},\"body\":\"caf\u{FFFD}\"}"
+                "{\"headers\":{},\"body\":\"caf\u{FFFD}\",\"body_base64\":\"Y2Fm6Q==\"}"
             ]
         );
     }
