@@ -10,6 +10,7 @@ pub mod config;
 mod context;
 mod event;
 pub mod flow;
+mod heap;
 pub mod lines;
 pub mod metrics;
 pub mod pattern;

@@ -56,6 +56,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
+    crate::heap::share_among_threads();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let result = runtime.block_on(serve(&arguments, config, plan, options));
     // A thread that hangs on a dead disk must not keep the process alive.

@@ -131,7 +131,7 @@ impl Agent {
         let (dead_letters, targets) = (self.dead_letters.clone(), self.targets.clone());
         let stop = CancellationToken::new();
         self.housekeeping = Some(Running::spawn(stop.clone(), async move {
-            while !stop.is_cancelled() {
+            for second in (1_u64..).take_while(|_| !stop.is_cancelled()) {
                 if let Err(error) = resend_if_asked(&dead_letters, &targets, &stop).await {
                     dead_letters.context.report(format_args!("cannot send them again: {error:#}"));
                 }
@@ -140,6 +140,9 @@ impl Agent {
                 }
                 stop.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await;
                 crate::block::release_if_idle();
+                if second % 5 == 0 {
+                    crate::heap::trim();
+                }
             }
         }));
     }
