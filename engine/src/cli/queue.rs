@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::state_dir::StateArguments;
 use super::{ConfigArguments, plural};
 use crate::context::component_dir;
+use crate::plugin::Durability;
 use crate::queue::{Contents, Finding};
 use crate::runtime::{COMPONENT_HEADER, DEAD_LETTER_FOLDER, REASON_HEADER, RESEND_FILE};
 use crate::storage::{Disk, Storage};
@@ -77,7 +78,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     for (name, folder) in queues {
         let contents = Contents::read(&storage, &folder)?;
         match arguments.action {
-            Action::Show => show(name, &folder, &contents)?,
+            Action::Show => {
+                let durability = plan.channels.get(name).map(|plan| plan.channel.durability());
+                show(name, &folder, &contents, durability == Some(Durability::Memory))?
+            }
             Action::Verify => damaged += verify(name, &contents)?,
             Action::Dump => dump(&contents)?,
             Action::Resend => resend(name, &folder, &contents, storage.as_ref())?,
@@ -91,10 +95,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn show(name: &str, folder: &Path, contents: &Contents) -> Result<()> {
+fn show(name: &str, folder: &Path, contents: &Contents, is_memory: bool) -> Result<()> {
+    let remark =
+        if is_memory { " (saved at a stop; events in memory are not counted)" } else { "" };
     writeln!(
         stdout(),
-        "{name}: {}, {}, in {}",
+        "{name}: {}, {}, in {}{remark}",
         plural(contents.events()?, "event"),
         HumanBytes(contents.bytes()),
         folder.display()

@@ -299,10 +299,11 @@ impl Delivery {
             || self.context.is_once()
             || self.draining.is_cancelled()
             || self.stop.is_cancelled();
-        ensure!(
-            !may_give_up || retries.backoff.failures() < MOST_RETRIES,
-            "the receiver keeps asking for events to be sent again"
-        );
+        if retries.backoff.failures() >= MOST_RETRIES {
+            let problem = "the receiver keeps asking for events to be sent again";
+            ensure!(!may_give_up, problem);
+            self.context.report(problem);
+        }
         let pause = sleep(retries.backoff.next_delay());
         if self.stop.is_cancelled() {
             pause.await;

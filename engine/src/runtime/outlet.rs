@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use crate::flow::{Parcel, Room};
 use crate::plugin::{Buffer, Channel, Durability};
@@ -16,6 +17,8 @@ use crate::{Batch, Context, Event, Refusals};
 
 /// How much of what waits a sink is given at a time.
 const TAKE_BYTES: usize = 1 << 20;
+/// A sender that waits for less than this is only being slowed to its sinks' pace.
+const WORTH_A_WARNING: Duration = Duration::from_secs(10);
 
 pub(crate) struct Outlet {
     pub context: Context,
@@ -103,7 +106,10 @@ impl Outlet {
     /// Waits until `batch` would fit, for a sender that cannot go on without that.
     pub async fn required_space_for(&self, batch: &Batch) {
         let _waiting = self.waiting_senders.clone();
-        self.room().space_for(batch).await;
+        if timeout(WORTH_A_WARNING, self.room().space_for(batch)).await.is_err() {
+            self.context.report("it is full, so its sources wait");
+            self.room().space_for(batch).await;
+        }
     }
 
     /// Whether some sender cannot finish until a sink has worked.

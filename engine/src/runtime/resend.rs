@@ -47,6 +47,7 @@ pub(crate) async fn resend_if_asked(
         for parcel in queue.try_take()? {
             let label = parcel.batch.event(0).header(COMPONENT_HEADER).unwrap_or_default();
             let target = targets.lock().get(label).filter(|_| left > 0).cloned();
+            kept += if target.is_none() && left > 0 { parcel.batch.len() } else { 0 };
             left = left.saturating_sub(parcel.batch.len() as u64);
             let receipt = match target {
                 Some(target) => Some(target.send(parcel.batch.clone()).await?),
@@ -63,7 +64,6 @@ pub(crate) async fn resend_if_asked(
             {
                 sent += batch.len();
             } else {
-                kept += batch.len();
                 batch.set_route(0);
                 queue.append(batch).await.await?;
             }
