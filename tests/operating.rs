@@ -1,10 +1,12 @@
 //! Signals, reloads, guarantees and `flumen queue`, through the real program.
 
 use std::fs;
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 
 use flumen_engine::testkit::eventually;
 
-use crate::support::{Process, Project, Signal, numbered, text};
+use crate::support::{Process, Project, Signal, free_port, numbered, text};
 
 const STATE: &str = "-f a.yaml --state-dir st";
 
@@ -173,4 +175,139 @@ fn dead_letters_are_shown_dumped_and_sent_again() {
     agent.stop();
     assert_eq!(project.lines("out").len(), 2);
     assert_eq!(project.succeed(&format!("queue resend {STATE}")), "There are no dead letters.\n");
+}
+
+/// Two copies of the file `in`, through a memory and a file channel. Each number is a setting of no effect.
+fn copying([source, channel, sink]: [usize; 3]) -> String {
+    let sink = format!("type: file_roll, sink.maxOpenFiles: {}", 10 + sink);
+    format!(
+        "a1: {{sources.r1: {{type: taildir, filegroups.f1: ./in, headers.f1.v: {source}, channels: c1 c2}},
+        channels.c1: {{type: memory, capacity: {0}}}, channels.c2: {{type: file, capacity: {0}}},
+        sinks.k1: {{{sink}, channel: c1, sink.directory: out1}},
+        sinks.k2: {{{sink}, channel: c2, sink.directory: out2}}}}",
+        5000 + channel
+    )
+}
+
+#[test]
+fn reloads_and_stops_under_load_leave_each_line_of_a_file_once() {
+    const ROUND: usize = 30_000;
+    let (project, mut versions) = (Project::new(), [0; 3]);
+    let mut lines = 0;
+    let mut add_lines = || {
+        project.append("in", text(&numbered(lines..lines + ROUND)));
+        lines += ROUND;
+    };
+    project.write("a.yaml", copying(versions));
+    for _ in 0..2 {
+        add_lines();
+        let agent = project.start("-f a.yaml --no-reload-conf");
+        for reload in 0..6 {
+            versions[reload % 3] += 1;
+            project.write("a.yaml", copying(versions));
+            add_lines();
+            agent.signal(Signal::HUP);
+            wait_for_reloads(&agent, reload + 1);
+        }
+        add_lines();
+        agent.stop();
+    }
+    project.succeed("agent -f a.yaml --once");
+    assert!(project.lines("out1") == numbered(0..lines));
+    assert!(project.lines("out2") == numbered(0..lines));
+}
+
+#[test]
+fn a_stop_does_not_wait_for_the_end_of_a_huge_file() {
+    let project = Project::new();
+    project.write("in", "first\n");
+    fs::File::options().write(true).open(project.path("in")).unwrap().set_len(1 << 40).unwrap();
+    project.write("a.yaml", "a1: {sources.r1: {type: taildir, filegroups.f1: ./in, channels: c1}, channels.c1.type: memory, sinks.k1: {type: logger, channel: c1}}");
+    let agent = project.start("-f a.yaml");
+    agent.wait_for_log("first }");
+    agent.stop();
+    let agent = project.start("-f a.yaml");
+    assert!(!agent.stop().contains("first }"));
+}
+
+#[test]
+fn check_tells_the_weakest_link_of_each_route() {
+    let tail = "type: taildir, filegroups.f1: ./in";
+    let (files, exec) = ("type: file_roll, sink.directory: out", "type: exec, command: date");
+    let optional = format!("{tail}, selector.optional: c1");
+    let dealt = format!("{tail}, selector.type: load_balancing");
+    let shared = format!("{files}}}, sinks.k2: {{type: logger, channel: c1");
+    for (source, channel, sink, expected) in [
+        (tail, "memory", files, "exactly once"),
+        (tail, "file", files, "exactly once"),
+        (tail, "file", "type: logger", "at least once: nothing is lost, but the receiver"),
+        (tail, "file", &shared, "at least once: nothing is lost, but after a failure another"),
+        (&dealt, "file", files, "at least once: nothing is lost, but an event that is read again"),
+        (&optional, "file", files, "best effort"),
+        (exec, "memory", files, "a crash loses the events that are in memory"),
+        (exec, "file", files, "at least once from the channel on"),
+    ] {
+        let project = Project::new();
+        project.write("a.yaml", format!("a1: {{sources.r1: {{{source}, channels: c1}}, channels.c1.type: {channel}, sinks.k1: {{channel: c1, {sink}}}}}"));
+        let report = project.succeed("check --strict -f a.yaml");
+        assert!(report.contains(&format!("r1 -> c1 -> k1: {expected}")), "{report}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_idle_agent_gives_back_the_memory_of_a_burst() {
+    let project = Project::new();
+    project.write("in", format!("{}\n", "x".repeat(999)).repeat(60_000));
+    project.write("a.yaml", config("type: file", "out", ""));
+    let agent = project.start("-f a.yaml");
+    let size = |file: &std::path::PathBuf| fs::metadata(file).map_or(0, |file| file.len());
+    eventually("all is written", || {
+        project.files("out").iter().map(size).sum::<u64>() == 60_000_000
+    });
+    eventually("the heap is small again", || {
+        let status = fs::read_to_string(format!("/proc/{}/status", agent.id())).unwrap();
+        let heap = status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap();
+        heap.parse::<u32>().unwrap() < 6 << 10
+    });
+}
+
+#[test]
+fn a_sink_that_keeps_failing_is_logged_once_and_so_is_its_recovery() {
+    let project = Project::new();
+    project.write("in", "");
+    project.write("a.yaml", config("type: memory", "out", ""));
+    let agent = project.start("-f a.yaml");
+    _ = fs::remove_dir_all(project.path("out"));
+    project.write("out", "a file in the way");
+    project.append("in", "one\n");
+    agent.wait_for_log("trying again");
+    // Time for several more failures, though the test holds however few there are.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    fs::remove_file(project.path("out")).unwrap();
+    agent.wait_for_log("sink k1: working again");
+    assert_eq!(project.lines("out"), ["one"]);
+    let log = agent.stop();
+    assert!(log.matches("trying again").count() <= 2, "{log}");
+}
+
+#[test]
+fn a_reload_onto_a_port_that_is_taken_keeps_the_old_listener() {
+    let (project, port) = (Project::new(), free_port());
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let listen_on = |port| {
+        let netcat =
+            format!("sources.r2: {{type: netcat, bind: 127.0.0.1, port: {port}, channels: c1}}");
+        project.write("a.yaml", config("type: memory", "out", &netcat));
+    };
+    project.write("in", "");
+    listen_on(port);
+    let agent = project.start("-f a.yaml --no-reload-conf");
+    listen_on(taken.local_addr().unwrap().port());
+    agent.signal(Signal::HUP);
+    agent.wait_for_log("the old config keeps running: source r2");
+    assert!(agent.log().contains("`port`"), "{}", agent.log());
+    let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    client.write_all(b"still here\n").unwrap();
+    assert_eq!(project.wait_for_lines("out", 1), ["still here"]);
 }
