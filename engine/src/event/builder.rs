@@ -26,6 +26,7 @@ pub struct BatchBuilder {
 pub struct NewEvent<'a> {
     row: &'a mut Row,
     own: &'a mut HeaderTable,
+    shared: &'a [(String, String)],
 }
 
 impl BatchBuilder {
@@ -108,7 +109,7 @@ impl BatchBuilder {
         let row = Row { headers, ..Row::new(start..self.data.len(), self.rows.len() + 1) };
         // With a newline after each body, a text sink can write the buffer as it is.
         self.data.push(b'\n');
-        NewEvent { row: self.rows.push_mut(row), own: &mut self.own }
+        NewEvent { row: self.rows.push_mut(row), own: &mut self.own, shared: &self.shared }
     }
 
     /// The number of events so far.
@@ -153,7 +154,9 @@ impl NewEvent<'_> {
     /// Sets a header, unless the event already has one of that name.
     #[inline]
     pub fn header_if_absent(&mut self, name: &str, value: &str) -> &mut Self {
-        if self.own.list(self.row.headers).all(|(own, _)| own != name) {
+        if self.own.list(self.row.headers).all(|(own, _)| own != name)
+            && self.shared.iter().all(|(shared, _)| shared != name)
+        {
             self.header(name, value);
         }
         self

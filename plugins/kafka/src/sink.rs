@@ -57,7 +57,7 @@ flumen_engine::register!(KafkaSink);
 impl Plugin for KafkaSink {
     type Kind = dyn Sink;
     const NAMES: &[&str] = &["kafka", "org.apache.flume.sink.kafka.KafkaSink"];
-    const IGNORED: &[&str] = &["flumeBatchSize", "batchSize"];
+    const IGNORED: &[&str] = &["flumeBatchSize", "kafka.flumeBatchSize", "batchSize"];
 
     fn build(self, check: &mut Check<'_>) -> Result<Box<dyn Sink>, Invalid> {
         let key = if self.topic.is_some() { "kafka.topic" } else { "topic" };

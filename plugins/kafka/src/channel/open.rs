@@ -21,6 +21,7 @@ use crate::produce::{Flight, Producer, Production};
 const LIMITS: Limits = Limits { events: u64::MAX, memory: 16 << 20, bytes: u64::MAX };
 /// A sink that has not asked for events after this long is taken not to exist.
 const SINK_PATIENCE: Duration = Duration::from_secs(60);
+const LAST_COMMIT_PATIENCE: Duration = Duration::from_secs(2);
 /// Under `--once`, how often events are sent again before the channel gives up.
 const MOST_RETRIES_ONCE: u32 = 3;
 
@@ -96,7 +97,8 @@ impl Buffer for Open {
         let mut fetched = self.fetched.lock().await;
         fetched.close();
         while fetched.try_recv().is_ok() {}
-        self.reader.lock().await.join_next().await.transpose()?;
+        // If no broker takes the last commit, the next start reads those events again.
+        _ = timeout(LAST_COMMIT_PATIENCE, self.reader.lock().await.join_next()).await;
         Ok(())
     }
 }

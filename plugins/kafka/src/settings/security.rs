@@ -74,9 +74,10 @@ fn sasl(
 
 fn tls(given: &mut Given, config: &mut ClientConfig, check: &mut Check<'_>) -> Result<(), Invalid> {
     const HOST_CHECK: &str = "ssl.endpoint.identification.algorithm";
-    let is_emptied = given.take(HOST_CHECK).is_none() && check.has(&given.key(HOST_CHECK));
+    // An empty value would turn the check off in Java, but Flume drops those and has its own key.
+    given.take(HOST_CHECK);
     let is_disabled = given.take("ssl.disableTLSHostnameVerification");
-    if is_emptied || is_disabled.is_some_and(|flag| flag.eq_ignore_ascii_case("true")) {
+    if is_disabled.is_some_and(|flag| flag.eq_ignore_ascii_case("true")) {
         config.set(HOST_CHECK, "none");
     }
     if let Some(password) = given.take("ssl.key.password") {

@@ -9,7 +9,6 @@ fn translated(role: Role, settings: &str) -> Result<ClientConfig, String> {
     let lines: String =
         settings.lines().map(|line| format!("{prefix}.{}\n", line.trim())).collect();
     let config = checked(&lines, |check| {
-        // An empty value is absent from a plugin's settings too.
         let names = settings.lines().filter_map(|line| line.split('=').next()).map(str::trim);
         let java = names.filter_map(|name| {
             Some((name.to_owned(), check.value(&format!("{prefix}.{name}")).unwrap()?))
@@ -69,7 +68,7 @@ fn a_login_module_gives_the_user_and_password() {
         Role::Consumer,
         r#"security.protocol = sasl_ssl
            sasl.mechanism = SCRAM-SHA-512
-           ssl.endpoint.identification.algorithm =
+           ssl.disableTLSHostnameVerification = true
            sasl.jaas.config = a.ScramLoginModule required username=ann password = "a #;\\"b";"#,
         &[
             ("sasl.username", "ann"),
