@@ -5,6 +5,8 @@ mod exec;
 mod files;
 mod flows;
 mod java_patterns;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod net;
 mod operating;
 mod servers;
