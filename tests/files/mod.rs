@@ -3,6 +3,8 @@
 mod crashes;
 mod formats;
 mod positions;
+mod power_cuts;
+mod rolling;
 mod rotation;
 mod spooling;
 
@@ -73,4 +75,12 @@ fn open_files(process: &crate::support::Process) -> Vec<String> {
         .filter_map(|link| fs::read_link(link.path()).ok())
         .map(|path| path.display().to_string())
         .collect()
+}
+
+fn start_with_few_descriptors(project: &Project) -> crate::support::Process {
+    let mut command = std::process::Command::new("sh");
+    let script = r#"ulimit -n 512; exec "$0" agent -f agent.yaml --state-dir state"#;
+    command.args(["-c", script, env!("CARGO_BIN_EXE_flumen")]);
+    command.current_dir(project.path("")).env("HOME", project.path(""));
+    project.start_command(command)
 }

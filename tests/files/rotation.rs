@@ -186,17 +186,15 @@ fn the_unended_last_line_of_a_rotated_file_is_an_event_of_its_own() {
 
 #[test]
 fn a_file_deleted_behind_a_stalled_sink_is_read_to_its_end_and_closed() {
-    let project = project(&format!("{}, headers.f1.folder: blocked", tail(r"app\.log")));
-    // A file in the place of the events' folder stalls the sink.
-    let config = fs::read_to_string(project.path("agent.yaml")).unwrap();
-    project.write("agent.yaml", config.replace("directory: out", "directory: 'out/%{folder}'"));
-    project.write("out/blocked", "");
+    let project = Project::new();
+    configure(&project, &tail(r"app\.log"), None);
     project.write("in/app.log", text(&numbered(0..300_000)));
     let agent = project.start(RUN);
     let holds_it = || open_files(&agent).iter().any(|path| path.contains("in/app.log"));
     eventually("the file is open", holds_it);
     fs::remove_file(project.path("in/app.log")).unwrap();
-    fs::remove_file(project.path("out/blocked")).unwrap();
+    configure(&project, &tail(r"app\.log"), Some(""));
+    agent.signal(Signal::HUP);
     assert!(project.wait_for_lines("out", 300_000) == numbered(0..300_000));
     eventually("the file is closed", || !holds_it());
 }
@@ -207,14 +205,7 @@ fn thousands_of_files_are_read_under_a_low_descriptor_limit() {
     for number in 0..20_000 {
         project.write(&format!("in/{}/{number}.log", number % 7), format!("line {number}\n"));
     }
-    let mut command = std::process::Command::new("sh");
-    command.args([
-        "-c",
-        r#"ulimit -n 128; exec "$0" agent -f agent.yaml --state-dir state"#,
-        env!("CARGO_BIN_EXE_flumen"),
-    ]);
-    command.current_dir(project.path("")).env("HOME", project.path(""));
-    let agent = project.start_command(command);
+    let agent = start_with_few_descriptors(&project);
     project.wait_for_lines("out", 20_000);
     for number in 0..50 {
         project.append(

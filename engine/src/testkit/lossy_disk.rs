@@ -21,6 +21,7 @@ struct State {
     /// The number of changes until the process dies.
     fuse: Option<u64>,
     free: Option<u64>,
+    bytes_read: u64,
     /// Syncs of paths that end in this do nothing.
     unsynced: Option<String>,
     contents: Vec<Content>,
@@ -109,9 +110,14 @@ impl LossyDisk {
     }
 
     /// Turns each sync of a file or folder whose path holds `part` into nothing, to show that a test
-    /// notices.
+    /// notices. A folder's path ends in `/./`.
     pub fn skip_syncs_of(&self, part: &str) {
         self.0.lock().unsynced = Some(part.to_owned());
+    }
+
+    /// How much has ever been read.
+    pub fn bytes_read(&self) -> u64 {
+        self.0.lock().bytes_read
     }
 
     /// The files below `folder`, with their content.
@@ -264,7 +270,7 @@ impl Storage for Boot {
 
     fn sync_dir(&self, folder: &Path) -> io::Result<()> {
         let mut state = self.change()?;
-        if state.syncs(&format!("{}/.", folder.display())) {
+        if state.syncs(&format!("{}/./", folder.display())) {
             let State { pending, durable_names, .. } = &mut *state;
             let is_inside = |change: &mut NameChange| {
                 change.from.iter().chain(&change.to).any(|path| folder_of(path) == folder)
@@ -296,7 +302,8 @@ impl File for OpenFile {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let state = self.boot.look()?;
+        let mut state = self.boot.look()?;
+        state.bytes_read += buffer.len() as u64;
         buffer.copy_from_slice(
             state.contents[self.file]
                 .bytes

@@ -60,6 +60,3 @@ pub struct Limits {
     /// When it is the longest idle of this many, and another is needed.
     pub files: usize,
 }
-
-#[cfg(test)]
-mod tests;

@@ -128,3 +128,6 @@ impl Sink for Checked {
         true
     }
 }
+
+#[cfg(test)]
+mod tests;
