@@ -9,5 +9,6 @@ mod java_patterns;
 mod kafka;
 mod net;
 mod operating;
+mod samples;
 mod servers;
 mod support;

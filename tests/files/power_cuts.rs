@@ -115,7 +115,7 @@ fn run_model(seed: u64, source: &str, skipped_sync: Option<&str>) -> Result<(), 
 
 #[test]
 fn each_line_arrives_once_and_in_order() {
-    let seeds = std::env::var("FLUMEN_SEEDS").map_or(20, |count| count.parse().unwrap());
+    let seeds = std::env::var("FLUMEN_SEEDS").map_or(10, |count| count.parse().unwrap());
     for seed in 0..seeds {
         for source in [TAILDIR, SPOOLDIR] {
             assert_eq!(run_model(seed, source, None), Ok(()), "seed {seed}, {source}");

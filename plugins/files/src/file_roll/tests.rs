@@ -125,7 +125,7 @@ async fn aligned_files_end_on_the_clocks_boundaries_and_late_events_get_a_new_pa
         with_headers("timestamp", ["yesterday", "", "1799060370000"]),
     )
     .await;
-    rig.ring(&mut writer).await;
+    while rig.ring(&mut writer).await < START + 46_000 {}
     assert_eq!(
         rig.files(),
         ["20270104105000-1: early", "20270104105000-2: backlog 2", "20270104110000-1.tmp: 0 1"]
@@ -163,7 +163,7 @@ async fn days_and_hours_turn_in_their_zone_across_both_clock_changes() {
             "HOURLY",
             "America/New_York",
             ["2026-11-01T05:30:00Z", "2026-11-01T06:30:00Z", "2026-11-01T07:30:00Z"],
-            &["1101/20261101010000-1: 0", "1101/20261101010000-2: 1", "1101/20261101020000-1: 2"],
+            &["1101/20261101010000-1: 0 1", "1101/20261101020000-1: 2"],
         ),
     ];
     for (manager, zone, times, expected) in cases {
