@@ -139,7 +139,8 @@ impl Reporter {
     }
 }
 
-/// Keeps a log quiet: a line that differs from a recent one only in its digits is counted instead.
+/// Keeps a log quiet: a line that differs from a recent one only in words with digits, such as
+/// counts and generated file names, is counted instead.
 #[derive(Debug, Default)]
 pub(crate) struct Repeats(Mutex<HashMap<String, (Instant, u64)>>);
 
@@ -147,7 +148,8 @@ impl Repeats {
     pub fn fold(&self, line: String) -> Option<String> {
         const QUIET: Duration = Duration::from_secs(60);
         const MOST_CAUSES: usize = 100;
-        let cause = line.replace(|letter: char| letter.is_ascii_digit(), "");
+        let words = line.split(|letter: char| !letter.is_alphanumeric());
+        let cause: String = words.filter(|word| !word.contains(char::is_numeric)).collect();
         let mut recent = self.0.lock();
         let folded = match recent.get_mut(&cause) {
             Some((logged, folded)) if logged.elapsed() < QUIET => {
@@ -166,5 +168,20 @@ impl Repeats {
             let line = line.replace(char::is_control, " ");
             if folded == 0 { line } else { format!("{line} (and {folded} more like it)") }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_that_differ_only_in_numbers_and_generated_names_are_folded() {
+        let repeats = Repeats::default();
+        let lines = ["cannot write 12-9ea4f.seg", "cannot write 7-b563d.seg", "cannot read\n7.seg"];
+        assert_eq!(
+            lines.map(|line| repeats.fold(line.to_owned())),
+            [Some(lines[0].to_owned()), None, Some("cannot read 7.seg".to_owned())]
+        );
     }
 }
