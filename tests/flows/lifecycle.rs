@@ -185,16 +185,30 @@ async fn what_cannot_drain_by_the_deadline_is_delivered_at_the_next_start() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_stop_in_the_middle_of_a_backlog_repeats_nothing() {
-    for channel in ["type: memory, capacity: 9000", "type: file"] {
-        let (mut rig, config) = (Rig::default(), flow("", channel, "limit: 3"));
-        rig.sandbox.options.shutdown_timeout = Duration::from_secs(5);
-        rig.receiver("k1").set(State::Slow);
-        let agent = rig.start(&config).await;
-        rig.feed("r1").send_lines(0..9000, 60).await;
-        assert!(agent.shutdown().await.undelivered > 0);
-        rig.receiver("k1").set(State::Up);
-        let _agent = rig.start(&config).await;
-        assert!(rig.receiver("k1").wait_for(9000) == numbered(0..9000));
+async fn stops_in_the_middle_of_a_batch_repeat_nothing() {
+    let lines = numbered(0..5000);
+    let cat = "type: exec, command: 'cat ${dir}/in'";
+    let tail = "type: taildir, filegroups.f1: '${dir}/in'";
+    for (source, channel) in [(cat, "memory"), (tail, "memory"), (tail, "file")] {
+        let (mut rig, mut source) = (Rig::default(), source);
+        rig.sandbox.options.shutdown_timeout = Duration::from_secs(3);
+        std::fs::write(rig.sandbox.path().join("in"), text(&lines)).unwrap();
+        let receiver = rig.receiver("k1");
+        for state in [State::Slow, State::Slow, State::Up] {
+            receiver.set(state);
+            let stored = receiver.stored().len();
+            let config = format!(
+                "sources.r1: {{{source}, channels: c1}}, channels.c1: {{type: {channel}, capacity: 9000}},
+                sinks.k1: {{type: probe, channel: c1, limit: 2}}"
+            );
+            let agent = rig.start(&config).await;
+            receiver.wait_for(if state == State::Up { lines.len() } else { stored + 1 });
+            if stored == 0 {
+                eventually("all is read", || metrics(&agent, "r1").events.get() == 5000);
+            }
+            assert_eq!(agent.shutdown().await.undelivered > 0, state == State::Slow);
+            source = if source == cat { "type: feed" } else { source };
+        }
+        assert!(receiver.stored() == lines, "{source} and {channel}");
     }
 }

@@ -64,7 +64,6 @@ struct Session {
     committing: Window,
     commit: Option<JoinHandle<Result<Outcome>>>,
     commit_retries: Retries,
-    is_midway: bool,
 }
 
 /// The requests in a row to send events again.
@@ -175,13 +174,6 @@ impl Delivery {
                 }
             }
             let has_room = session.has_room(writer.as_ref(), health);
-            if stopping && draining && session.is_midway && has_room {
-                session.is_midway = false;
-                if let Some(lease) = self.outlet.take_rest(&self.context, most) {
-                    self.write_lease(writer, session, lease).await?;
-                    continue;
-                }
-            }
             let is_idle = session.commit.is_none();
             if stopping && is_idle {
                 return writer.close().await;
@@ -240,7 +232,6 @@ impl Delivery {
         if self.plan.shares_channel {
             batches.iter_mut().for_each(|batch| batch.set_route(0));
         }
-        session.is_midway = lease.ends_midway;
         let first_lease = session.written.leases.len();
         session.written.push(lease);
         self.write(writer, batches, &session.written.leases[first_lease..]).await?;

@@ -8,6 +8,7 @@ mod group;
 mod intake;
 mod outlet;
 mod resend;
+mod resume;
 mod running;
 mod start;
 mod stop;

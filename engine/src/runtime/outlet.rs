@@ -10,6 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::resume::ResumePoints;
 use crate::flow::{Parcel, Room};
 use crate::plugin::{Buffer, Channel, Durability};
 use crate::task::catching;
@@ -44,6 +45,7 @@ type Place = (u64, usize);
 struct Taken {
     ready: BTreeMap<Place, Piece>,
     lent: BTreeMap<u64, Loan>,
+    resume: ResumePoints,
     count: u64,
 }
 
@@ -63,8 +65,6 @@ pub(crate) struct Lease {
     pub events: usize,
     /// Their share of the memory that their batches keep alive.
     pub weight: usize,
-    /// Whether the rest of the last parcel is still in the channel.
-    pub ends_midway: bool,
     number: u64,
     outlet: Arc<Outlet>,
 }
@@ -73,6 +73,7 @@ impl Outlet {
     pub async fn open(channel: &dyn Channel, context: Context) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             buffer: catching(channel.open(context.clone())).await?,
+            taken: Mutex::new(Taken { resume: ResumePoints::load(&context), ..Taken::default() }),
             name_digest: xxhash_rust::xxh3::xxh3_64(context.label().as_bytes()),
             context,
             is_durable: channel.durability() != Durability::Memory,
@@ -80,7 +81,6 @@ impl Outlet {
             waiting_senders: Arc::default(),
             owes_receipts: AtomicBool::new(false),
             is_open: RwLock::new(true),
-            taken: Mutex::default(),
             more_ready: Notify::new(),
         }))
     }
@@ -123,7 +123,7 @@ impl Outlet {
         tokio::task::consume_budget().await;
         loop {
             let more_ready = self.more_ready.notified();
-            if let Some(lease) = self.lend(sink, most, |_| true) {
+            if let Some(lease) = self.lend(sink, most) {
                 return Ok(lease);
             }
             tokio::select! {
@@ -138,14 +138,10 @@ impl Outlet {
         }
     }
 
-    /// More of a parcel that has been begun, and that the next start would deliver whole.
-    pub fn take_rest(self: &Arc<Self>, sink: &Context, most: usize) -> Option<Lease> {
-        self.lend(sink, most, |piece| piece.cut > 0 && piece.parcel.ticket.is_awaited())
-    }
-
     fn add_ready(&self, parcels: Vec<Parcel>) {
-        let Taken { ready, count, .. } = &mut *self.taken.lock();
+        let Taken { ready, count, resume, .. } = &mut *self.taken.lock();
         for mut parcel in parcels {
+            resume.skip_delivered(&mut parcel.batch);
             *count += 1;
             // Refused events are told apart by their origin.
             if parcel.batch.origin().is_none() {
@@ -156,24 +152,17 @@ impl Outlet {
         }
     }
 
-    fn lend(
-        self: &Arc<Self>,
-        sink: &Context,
-        most: usize,
-        is_wanted: impl Fn(&Piece) -> bool,
-    ) -> Option<Lease> {
-        let Taken { ready, lent, count } = &mut *self.taken.lock();
-        let (mut parcels, mut events, mut weight, mut ends_midway) = (Vec::new(), 0, 0, false);
+    fn lend(self: &Arc<Self>, sink: &Context, most: usize) -> Option<Lease> {
+        let Taken { ready, lent, count, .. } = &mut *self.taken.lock();
+        let (mut parcels, mut events, mut weight) = (Vec::new(), 0, 0);
         while events < most
             && weight < TAKE_BYTES
-            && let Some(first) = ready.first_entry().filter(|first| is_wanted(first.get()))
+            && let Some((place, mut piece)) = ready.pop_first()
         {
-            let (place, mut piece) = first.remove_entry();
             let share = piece.len().min(most - events);
             events += share;
             weight += piece.parcel.batch.weight() * share / piece.parcel.batch.len().max(1);
-            ends_midway = share < piece.len();
-            let mut parcel = if ends_midway {
+            let mut parcel = if share < piece.len() {
                 let front = piece.cut_front(share);
                 ready.insert((place.0, place.1 + share), piece);
                 front
@@ -191,7 +180,7 @@ impl Outlet {
         }
         *count += 1;
         lent.insert(*count, Loan { sink: sink.clone(), parcels });
-        Some(Lease { events, weight, ends_midway, number: *count, outlet: self.clone() })
+        Some(Lease { events, weight, number: *count, outlet: self.clone() })
     }
 
     /// Takes back what a sink that was told to end still has.
@@ -205,9 +194,20 @@ impl Outlet {
 
     pub async fn close(&self) -> Result<()> {
         *self.is_open.write() = false;
-        let undelivered = std::mem::take(&mut self.taken.lock().ready);
-        catching(self.buffer.close(undelivered.into_values().map(Piece::into_parcel).collect()))
-            .await
+        let (ready, mut resume) = {
+            let Taken { ready, lent, resume, .. } = &mut *self.taken.lock();
+            std::mem::take(lent).into_values().for_each(|loan| loan.give_back(ready));
+            (std::mem::take(ready), std::mem::take(resume))
+        };
+        let (places, undelivered): (Vec<Place>, Vec<_>) =
+            ready.into_iter().map(|(place, piece)| (place, piece.into_parcel())).unzip();
+        resume.note(
+            undelivered.iter().zip(places).map(|(parcel, (_, start))| {
+                (&parcel.batch, start > 0 && parcel.ticket.is_awaited())
+            }),
+        );
+        resume.save(&self.context);
+        catching(self.buffer.close(undelivered)).await
     }
 }
 
