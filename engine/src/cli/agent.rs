@@ -59,8 +59,9 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     crate::heap::share_among_threads();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let result = runtime.block_on(serve(&arguments, config, plan, options));
-    // A thread that hangs on a dead disk must not keep the process alive.
-    runtime.shutdown_background();
+    // Tasks must be dropped before C libraries clean up at exit, or Kerberos aborts the process.
+    // But a thread that hangs on a dead disk must not keep it alive.
+    runtime.shutdown_timeout(Duration::from_millis(500));
     result
 }
 
