@@ -16,6 +16,9 @@ use crate::hadoop_conf::HadoopConf;
 use crate::location::NameService;
 use crate::namenode::NameNode;
 
+const NO_TICKET: &str = "Kerberos: no ticket could be had; check `hdfs.kerberosPrincipal` and \
+    `hdfs.kerberosKeytab` with `kinit -kt`, and that libgssapi_krb5 is installed";
+
 /// Who the sink is to Hadoop.
 #[derive(Clone, Default)]
 pub struct Identity {
@@ -137,6 +140,8 @@ fn explain(error: &HdfsError) -> (ErrorKind, String) {
         HdfsError::PermissionDenied(text) => (ErrorKind::PermissionDenied, text.clone()),
         HdfsError::IOError(error) => (ErrorKind::Other, error.to_string()),
         HdfsError::GSSAPIError(.., text) => (ErrorKind::Other, format!("Kerberos: {text}")),
+        // The library keeps the cause of a failed login to itself.
+        HdfsError::NoSASLMechanism => (ErrorKind::Other, NO_TICKET.to_owned()),
         HdfsError::RPCError(class, text) | HdfsError::FatalRPCError(class, text) => {
             let kind = match class.rsplit(['.', '$']).next().unwrap_or_default() {
                 "ParentNotDirectoryException" => ErrorKind::NotADirectory,
