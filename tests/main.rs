@@ -4,6 +4,8 @@ mod commands;
 mod exec;
 mod files;
 mod flows;
+#[cfg(feature = "hdfs")]
+mod hdfs;
 mod java_patterns;
 #[cfg(feature = "kafka")]
 mod kafka;

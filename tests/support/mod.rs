@@ -1,5 +1,7 @@
 //! Running the program in a scratch folder.
 
+#[cfg(feature = "hdfs")]
+pub mod hadoop;
 pub mod java;
 
 use std::fs;

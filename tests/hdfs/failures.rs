@@ -1,0 +1,113 @@
+//! Crashes of the agent, and outages of the cluster.
+
+use flumen_engine::testkit::eventually;
+
+use super::{Flow, ONE_FILE};
+use crate::support::hadoop::Hadoop;
+
+#[test]
+fn a_file_left_in_use_is_cut_back_and_renamed_though_no_event_comes() {
+    let Some(hadoop) = Hadoop::shared() else { return };
+    let mut flow = Flow::new(hadoop, &[format!("{ONE_FILE}\nhdfs.path = /torn")]);
+    flow.feed(100);
+    let agent = flow.start();
+    flow.wait_for("/torn");
+    agent.kill();
+    hadoop.ask(&format!("tear {}", hadoop.files("/torn")[0].path));
+
+    let agent = flow.start();
+    eventually("the file is renamed", || {
+        hadoop.files("/torn").first().is_some_and(|file| !file.path.ends_with(".tmp"))
+    });
+    flow.wait_for("/torn");
+    agent.stop();
+    flow.assert_stored("/torn");
+}
+
+#[test]
+fn each_line_is_stored_once_across_kills() {
+    let Some(hadoop) = Hadoop::shared() else { return };
+    let sinks = [
+        "hdfs.path = /kills/text\nhdfs.rollSize = 1500000",
+        "hdfs.path = /kills/gzip\nhdfs.fileType = CompressedStream\nhdfs.codeC = gzip",
+        "hdfs.path = /kills/sequence\nhdfs.fileType = SequenceFile\nhdfs.emptyInUseSuffix = true",
+    ];
+    let mut flow = Flow::new(hadoop, &sinks.map(|sink| format!("{ONE_FILE}\n{sink}")));
+    let mut random = fastrand::Rng::with_seed(5);
+    for _ in 0..5 {
+        let agent = flow.start();
+        flow.feed(10);
+        flow.wait_for("/kills/text");
+        flow.feed(20_000);
+        std::thread::sleep(std::time::Duration::from_millis(random.u64(..400)));
+        agent.kill();
+    }
+    flow.run_once().unwrap();
+    ["/kills/text", "/kills/gzip", "/kills/sequence"]
+        .iter()
+        .for_each(|folder| flow.assert_stored(folder));
+}
+
+#[test]
+fn a_refused_folder_is_named_and_its_events_wait() {
+    let Some(hadoop) = Hadoop::shared() else { return };
+    hadoop.ask("protect /closed");
+    let mut flow = Flow::new(hadoop, &[format!("{ONE_FILE}\nhdfs.path = /closed/%Y")]);
+    flow.feed(10);
+    let agent = flow.start();
+    agent.wait_for_log("Permission denied: user=agent, access=WRITE, inode=\"/closed\"");
+    hadoop.ask("share /closed");
+    flow.wait_for("/closed");
+    agent.stop();
+    flow.assert_stored("/closed");
+}
+
+#[test]
+fn outages_of_the_namenode_and_the_datanode_pass_unaided() {
+    let Some(hadoop) = Hadoop::start("plain", "outages") else { return };
+    let mut flow = Flow::new(&hadoop, &[format!("{ONE_FILE}\nhdfs.path = /outages")]);
+    flow.feed(10);
+    hadoop.ask("stop-namenode 0");
+    let agent = flow.start();
+    agent.wait_for_log("Connection refused");
+    hadoop.ask("start-namenode 0");
+    for daemon in ["namenode", "datanode"] {
+        flow.feed(10);
+        flow.wait_for("/outages");
+        let logged = agent.log().len();
+        hadoop.ask(&format!("stop-{daemon} 0"));
+        flow.feed(15_000);
+        eventually("the outage is logged", || agent.log()[logged..].contains("trying again"));
+        hadoop.ask(&format!("start-{daemon} 0"));
+    }
+    flow.wait_for("/outages");
+    agent.stop();
+    flow.run_once().unwrap();
+    flow.assert_stored("/outages");
+}
+
+#[test]
+fn writing_and_recovery_follow_a_failover_and_outlast_a_replica() {
+    let Some(hadoop) = Hadoop::start("pair", "pair") else { return };
+    let mut flow = Flow::new(&hadoop, &[format!("{ONE_FILE}\nhdfs.path = hdfs://pair/ha")]);
+    let agent = flow.start();
+    for commands in [&["activate 1"][..], &["stop-namenode 1", "activate 0"]] {
+        flow.feed(10);
+        flow.wait_for("/ha");
+        flow.feed(15_000);
+        commands.iter().for_each(|command| _ = hadoop.ask(command));
+    }
+    flow.wait_for("/ha");
+    agent.kill();
+
+    hadoop.ask("start-namenode 1");
+    hadoop.ask("activate 1");
+    let agent = flow.start();
+    flow.feed(10);
+    flow.wait_for("/ha");
+    hadoop.ask("stop-datanode 0");
+    flow.feed(100);
+    flow.wait_for("/ha");
+    agent.stop();
+    flow.assert_stored("/ha");
+}
