@@ -54,11 +54,15 @@ impl Unread<'_> {
 
     fn explain(&self, key: &str, entry: &Entry, hints_left: &mut usize) -> Option<String> {
         let hint = |scope: &str| {
-            let nearest = self.findings.nearest_known(key, scope);
+            let is_unset =
+                |known: &String| !self.config.entries.contains_key(&format!("{scope}{known}"));
+            let nearest = self.findings.nearest_known(key, scope).filter(is_unset);
             nearest.map_or(String::new(), |key| format!("; did you mean `{key}`?"))
         };
-        if entry.typed.is_empty() && !entry.is_yaml {
-            return Some("this line is no `key = value`, so it is ignored; to continue a value, end the line before with `\\`".to_owned());
+        // An address alone on a line reads as a key, a colon and a value.
+        let is_address = entry.typed.starts_with("//") && !key.contains('.');
+        if (entry.typed.is_empty() || is_address) && !entry.is_yaml {
+            return Some("this line is no `key = value`, so it is ignored; to continue a value, end the line before with `\\`, or start a comment with `#`".to_owned());
         }
         match key.splitn(4, '.').collect::<Vec<_>>()[..] {
             // With several agents, it may be a value that another of them refers to.

@@ -176,7 +176,11 @@ impl<'a> Wiring<'a> {
             Ok(())
         };
         for name in names.iter().filter(|name| !declared.contains(name)) {
-            let hint = did_you_mean(name, declared.iter().map(String::as_str));
+            let hint = if self.agent.has(&format!("{list}.{name}")) {
+                format!("; it has settings, so add it to `{}.{list}`", self.agent.prefix)
+            } else {
+                did_you_mean(name, declared.iter().map(String::as_str))
+            };
             valid = Err(check.error(
                 key,
                 format_args!(

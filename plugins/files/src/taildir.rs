@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use flumen_engine::config::{ByteSize, Check, Invalid, Millis, RegexText, Text, count};
+use flumen_engine::config::{ByteSize, Check, Invalid, Millis, PathRegex, Text, count};
 use flumen_engine::lines::{Charset, LineFormat, MultilineSettings};
 use flumen_engine::pattern::Pattern;
 use flumen_engine::plugin::{Plugin, Source};
@@ -119,22 +119,12 @@ impl Plugin for Taildir {
 impl Taildir {
     fn group(&self, name: &str, check: &mut Check<'_>) -> Result<Group, Invalid> {
         let key = format!("filegroups.{name}");
-        let Some(RegexText(text)) = check.value(&key)? else {
+        let Some(PathRegex(path)) = check.value(&key)? else {
             return Err(check
                 .error(&key, "this setting is required. It says which files are in the group."));
         };
-        let path = match text.split_once(" #") {
-            Some((path, _)) => {
-                check.warn(
-                    &key,
-                    "the comment is left out; Flume would take it as part of the pattern",
-                );
-                path.trim()
-            }
-            None => text.trim(),
-        };
-        let mut group = files_at(path).map_err(|error| check.error(&key, error))?;
-        let last = path.rsplit('/').next().unwrap_or(path);
+        let mut group = files_at(&path).map_err(|error| check.error(&key, error))?;
+        let last = path.rsplit('/').next().unwrap_or(&path);
         if group.depth == 1 && is_glob("", last) && Pattern::whole(last).is_ok() {
             let regex = last.replace('.', r"\.").replace('*', ".*");
             check.warn(&key, format_args!("`{last}` is read as a glob, but Flume reads it as a regex that matches fewer files; `{regex}` means the glob to both"));
