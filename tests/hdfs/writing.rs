@@ -6,6 +6,7 @@ use flumen_engine::testkit::eventually;
 
 use super::{Flow, ONE_FILE};
 use crate::support::hadoop::Hadoop;
+use crate::support::numbered;
 
 #[test]
 fn hadoop_reads_every_format_with_every_codec() {
@@ -80,6 +81,20 @@ fn paths_are_resolved_by_hadoops_config() {
     flow.assert_stored("/no-host");
     flow.assert_stored("/user/agent/relative");
     assert_eq!(flow.project.lines("out"), flow.lines);
+}
+
+#[test]
+fn a_burst_of_small_files_needs_room_for_few_blocks() {
+    let Some(hadoop) = Hadoop::shared() else { return };
+    let mut flow = Flow::new(hadoop, &["hdfs.path = /burst\nhdfs.confDir = conf".to_owned()]);
+    // With such blocks, the DataNode's disk is full once it has a hundred files open.
+    let disk = rustix::fs::statvfs(&hadoop.folder).unwrap();
+    let block_size = (disk.f_bavail * disk.f_frsize / 100) >> 20 << 20;
+    let site = std::fs::read_to_string(hadoop.folder.join("conf/core-site.xml")).unwrap();
+    flow.project.write("conf/core-site.xml", site.replace(">1m<", &format!(">{block_size}<")));
+    flow.feed_lines(numbered(0..3000));
+    flow.run_once().unwrap();
+    flow.assert_stored("/burst");
 }
 
 #[test]

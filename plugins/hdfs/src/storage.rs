@@ -10,12 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flumen_engine::storage::{Access, File, Stat, Storage, Written, folder_of};
-use futures_util::future::try_join_all;
+use futures_util::future::{select_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hdfs_native::file::FileWriter;
 use hdfs_native::{HdfsError, WriteOptions};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
 use crate::cluster::Cluster;
 use crate::namenode::Status;
@@ -23,8 +22,9 @@ use crate::stream::{Pipeline, Watch};
 
 /// The most handles that the roller may hold. Each is a socket here, and a thread on each DataNode.
 pub const MOST_HANDLES: usize = 512;
-/// The most files that are being closed, or recovered, beside those.
-const MOST_CLOSING: usize = 128;
+/// The most files that are being closed beside those. DataNodes set a whole block aside for each.
+const MOST_CLOSING: usize = 32;
+const MOST_RECOVERING: usize = 256;
 
 #[derive(Debug)]
 pub struct Hdfs {
@@ -32,7 +32,6 @@ pub struct Hdfs {
     /// The files that were opened and are not known to be closed, by their present paths. One that
     /// failed stays, so that nothing later takes it for synced.
     streams: Mutex<HashMap<PathBuf, Watch>>,
-    sockets: Arc<Semaphore>,
 }
 
 /// Paths come from settings and headers, which are text.
@@ -42,8 +41,7 @@ fn text(path: &Path) -> &str {
 
 impl Hdfs {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        let sockets = Arc::new(Semaphore::new(MOST_HANDLES + MOST_CLOSING));
-        Self { cluster, streams: Mutex::default(), sockets }
+        Self { cluster, streams: Mutex::default() }
     }
 
     fn call<T>(
@@ -67,14 +65,24 @@ impl Hdfs {
         path: &Path,
         open: impl Future<Output = hdfs_native::Result<(FileWriter, u64, u64)>>,
     ) -> io::Result<Arc<dyn File>> {
-        let _socket =
-            self.cluster.wait(self.sockets.clone().acquire_owned()).map_err(io::Error::other)?;
+        self.keep_few_closing()?;
         let (writer, length, block_size) = self.call(action, path, open)?;
         let (cluster, name) = (self.cluster.clone(), text(path).to_owned());
-        let (stream, watch) =
-            Pipeline { cluster, path: name, writer, length, block_size, _socket }.start();
+        let (stream, watch) = Pipeline { cluster, path: name, writer, length, block_size }.start();
         self.streams.lock().insert(path.to_owned(), watch);
         Ok(Arc::new(stream))
+    }
+
+    fn keep_few_closing(&self) -> io::Result<()> {
+        let mut streams = self.streams.lock();
+        streams.retain(|_, watch| !watch.is_closed());
+        let closing: Vec<_> =
+            streams.values().filter(|watch| watch.is_dropped()).cloned().collect();
+        drop(streams);
+        if closing.len() < MOST_CLOSING {
+            return Ok(());
+        }
+        self.cluster.wait(select_all(closing.iter().map(|watch| Box::pin(watch.ended())))).0
     }
 
     /// Waits until the file is closed, if its handle has been dropped.
@@ -134,6 +142,12 @@ impl Storage for Hdfs {
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        // A commit may still hold the handle that the roller gave up.
+        if let Some(stream) =
+            self.streams.lock().get(path).and_then(|watch| watch.share(&self.cluster))
+        {
+            return Ok(Arc::new(stream));
+        }
         self.finish_closing(path)?;
         self.start("reopen", path, async {
             let status = self.status(text(path)).await?;
@@ -156,7 +170,7 @@ impl Storage for Hdfs {
             async move { self.cluster.call("recover", &path, self.recover(&path, length)).await }
         };
         self.cluster
-            .wait(stream::iter(files).map(recover).buffer_unordered(MOST_CLOSING).try_collect())
+            .wait(stream::iter(files).map(recover).buffer_unordered(MOST_RECOVERING).try_collect())
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

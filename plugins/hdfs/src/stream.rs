@@ -11,11 +11,11 @@ use flumen_engine::storage::File;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use hdfs_native::file::FileWriter;
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::cluster::Cluster;
 
-/// A handle of the file. Dropping it syncs and closes the file.
+/// A handle of the file. Dropping the last syncs and closes the file.
 #[derive(Debug)]
 pub struct Stream {
     cluster: Arc<Cluster>,
@@ -43,7 +43,6 @@ pub struct Pipeline {
     pub writer: FileWriter,
     pub length: u64,
     pub block_size: u64,
-    pub _socket: OwnedSemaphorePermit,
 }
 
 impl Pipeline {
@@ -97,6 +96,15 @@ impl Pipeline {
 impl Watch {
     pub fn is_dropped(&self) -> bool {
         self.orders.strong_count() == 0
+    }
+
+    /// Another handle, if one is still held.
+    pub fn share(&self, cluster: &Arc<Cluster>) -> Option<Stream> {
+        Some(Stream {
+            cluster: cluster.clone(),
+            orders: self.orders.upgrade()?,
+            watch: self.clone(),
+        })
     }
 
     pub fn is_closed(&self) -> bool {

@@ -276,7 +276,8 @@ impl Roller {
                 None => self.output.open(self.ledger.lock().path(number))?,
             };
             file.write(handle.as_ref(), self.rolling.codec.as_deref(), &mut self.scratch)?;
-            file.handle = Some(handle);
+            // A file that is open in HDFS has room for a whole block set aside.
+            file.handle = (self.current.get(&file.bucket) == Some(&number)).then_some(handle);
         }
         self.scratch.clear();
         self.scratch.shrink_to(2 * FRAME_BYTES);
@@ -287,7 +288,8 @@ impl Roller {
     fn make_room_for_handle(&mut self) {
         let most = (self.rolling.max_open_files / 2).max(1);
         if self.handles.len() >= most {
-            self.handles.retain(|number| self.files.contains_key(number));
+            let has_handle = |file: &OpenFile| file.handle.is_some();
+            self.handles.retain(|number| self.files.get(number).is_some_and(has_handle));
         }
         if self.handles.len() >= most
             && let Some(oldest) =
