@@ -114,7 +114,10 @@ pub(super) fn nearest<'a>(
         // The usual slip with Flume's keys is a prefix, such as `sink.`, too many or too few.
         let misplaced = || {
             Some(strsim::osa_distance(&last_part(&typed), &last_part(&name)))
-                .filter(|edits| *edits <= last_part(&typed).len() / 8)
+                // An ending such as `.ms` or `.id` says nothing of which key was meant.
+                .filter(|edits| {
+                    last_part(&typed).len() > 2 && *edits <= last_part(&typed).len() / 8
+                })
         };
         edits
             .filter(|edits| *edits <= (typed.len() / 3).clamp(1, 3))
