@@ -30,6 +30,27 @@ fn a_keytab_logs_in_to_write_to_recover_and_to_act_for_another() {
         assert!(hadoop.files(&format!("/{user}")).iter().all(|file| file.owner == user));
     }
 
+    let by_host = sink("edge", "host.keytab", "hdfs.kerberosPrincipal = edge/_HOST@EXAMPLE.COM");
+    let mut flow = Flow::new(&hadoop, &[by_host]);
+    flow.feed(1);
+    flow.run_once().unwrap();
+    assert_eq!(hadoop.files("/edge")[0].owner, "edge");
+
+    // The first run leaves a ticket in the cache, as `kinit` would, and the second has only that.
+    let mut flow = Flow::new(&hadoop, &[format!("{ONE_FILE}\nhdfs.path = /cached")]);
+    flow.feed(1);
+    let mut first = hadoop.client(&flow.project, "agent -f a.conf --once");
+    assert!(
+        first
+            .env("KRB5_CLIENT_KTNAME", hadoop.folder.join("agent.keytab"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    flow.feed(1);
+    flow.run_once().unwrap();
+    flow.assert_stored("/cached");
+
     for (settings, expected) in [
         (sink("refused", "agent.keytab", "hdfs.proxyUser = bob"), "not allowed to impersonate bob"),
         (sink("refused", "hdfs.keytab", ""), "Kerberos: "),

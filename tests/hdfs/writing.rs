@@ -70,16 +70,19 @@ fn flumes_defaults_give_sequence_files_of_ten_events_with_rising_names() {
 #[test]
 fn paths_are_resolved_by_hadoops_config() {
     let Some(hadoop) = Hadoop::shared() else { return };
-    let sinks = ["hdfs:///no-host", "relative", "file:out"]
+    let sinks = ["hdfs:///no-host", "relative", "own\nhdfs.proxyUser = bob", "file:out"]
         .map(|path| format!("{ONE_FILE}\nhdfs.path = {path}"));
     let mut flow = Flow::new(hadoop, &sinks);
     flow.feed(5);
+    hadoop.ask("protect /user");
+    hadoop.ask("share /user");
     // Flume finds Hadoop's files in its own folder of settings.
     let arguments = format!("agent -f a.conf --once --conf {}/conf", hadoop.folder.display());
     let mut command = hadoop.client(&flow.project, &arguments);
     assert!(command.env_remove("HADOOP_CONF_DIR").status().unwrap().success());
     flow.assert_stored("/no-host");
     flow.assert_stored("/user/agent/relative");
+    assert_eq!(hadoop.files("/user/bob/own")[0].owner, "bob");
     assert_eq!(flow.project.lines("out"), flow.lines);
 }
 

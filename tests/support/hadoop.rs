@@ -53,7 +53,7 @@ impl Hadoop {
         let mut command = project.command(arguments);
         command.env("HADOOP_CONF_DIR", self.folder.join("conf")).env("HADOOP_USER_NAME", "agent");
         command.env("KRB5_CONFIG", self.folder.join("krb5.conf"));
-        command.env("KRB5CCNAME", project.path("no-tickets"));
+        command.env("KRB5CCNAME", project.path("tickets"));
         command
     }
 

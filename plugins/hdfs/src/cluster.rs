@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use flumen_engine::blocking;
+use flumen_engine::template::{HOST_ADDRESS, HOST_NAME};
 use hadoop_native::config::Configuration;
 use hadoop_native::security::KerberosCredentials;
 use hadoop_native::security::user::User;
@@ -62,7 +63,20 @@ impl Target {
             || method.is_some_and(|method| method.eq_ignore_ascii_case("kerberos"))
     }
 
-    /// It does not touch the network.
+    /// The identity with `_HOST` filled in, for which a name server may be asked.
+    fn identity_on_this_host(&self) -> Identity {
+        let mut identity = self.identity.clone();
+        if let Some(KerberosCredentials { principal: Some(principal), .. }) = &mut identity.kerberos
+            && principal.contains("/_HOST")
+        {
+            let host =
+                blocking(|| dns_lookup::lookup_addr(&HOST_ADDRESS)).unwrap_or(HOST_NAME.clone());
+            *principal = principal.replace("/_HOST", &format!("/{}", host.to_lowercase()));
+        }
+        identity
+    }
+
+    /// It connects at its first call.
     pub fn client(&self) -> Result<Arc<Cluster>> {
         let NameService { authority, addresses } = &self.service;
         let mut conf = self.conf.clone();
@@ -81,17 +95,17 @@ impl Target {
             conf.set(format!("dfs.namenode.rpc-address.{authority}.{id}"), address);
         }
 
-        let runtime = Handle::current();
+        let (runtime, identity) = (Handle::current(), self.identity_on_this_host());
         let mut builder = ClientBuilder::new()
             .with_url(format!("hdfs://{authority}"))
             .with_config_dir(conf.library_folder())
             .with_config(conf.values.clone())
             .with_io_runtime(runtime.clone());
-        if let Some(user) = &self.identity.proxy_user {
+        if let Some(user) = &identity.proxy_user {
             builder = builder.with_user(user);
         }
         if let Some(KerberosCredentials { principal: Some(principal), keytab, .. }) =
-            &self.identity.kerberos
+            &identity.kerberos
         {
             builder = builder.with_kerberos_principal(principal);
             builder = keytab.iter().fold(builder, ClientBuilder::with_kerberos_keytab);
@@ -99,7 +113,7 @@ impl Target {
         let configuration = Configuration::new(Some(conf.library_folder()), Some(conf.values))?;
         Ok(Arc::new(Cluster {
             client: builder.build()?,
-            namenode: NameNode::new(addresses.clone(), configuration, self.identity.clone()),
+            namenode: NameNode::new(addresses.clone(), configuration, identity),
             runtime,
             block_size: OnceLock::new(),
             authority: authority.clone(),

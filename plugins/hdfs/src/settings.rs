@@ -6,7 +6,7 @@ use std::time::Duration;
 use flumen_engine::Batch;
 use flumen_engine::config::{ByteSize, Check, Invalid, Millis, Seconds, count};
 use flumen_engine::plugin::{NewFile, PathManager, Plugin, Serializer, Sink};
-use flumen_engine::template::{HOST_NAME, RoundUnit, Template};
+use flumen_engine::template::{RoundUnit, Template};
 use flumen_engine::time::Zone;
 use flumen_files::roller::{Codec, Limits, Naming, Retention, Rolling};
 use hadoop_native::security::KerberosCredentials;
@@ -104,7 +104,7 @@ struct Hdfs {
     /// How long one step, such as a sync or a rename, may take before it is tried again. 0 is for ever.
     #[serde(rename = "hdfs.callTimeout", default = "Millis::of::<30_000>")]
     call_timeout: Millis,
-    /// The Kerberos principal to log in as. `_HOST` stands for the machine's name. Without one, a
+    /// The Kerberos principal to log in as. `_HOST` stands for the machine's full name. Without one, a
     /// cluster whose config asks for Kerberos is reached with the ticket from `kinit`.
     #[serde(rename = "hdfs.kerberosPrincipal")]
     principal: Option<String>,
@@ -242,9 +242,7 @@ impl Hdfs {
         {
             check.warn("hdfs.kerberosKeytab", format_args!("cannot read {keytab}: {error}"));
         }
-        let host = format!("/{}", HOST_NAME.to_lowercase());
-        let principal = self.principal.as_ref().map(|name| name.replace("/_HOST", &host));
-        let kerberos = KerberosCredentials::new(principal, self.keytab.clone(), None)
+        let kerberos = KerberosCredentials::new(self.principal.clone(), self.keytab.clone(), None)
             .map_err(|error| check.error("hdfs.kerberosPrincipal", error))?;
         Ok(Identity { kerberos, proxy_user: self.proxy_user.clone() })
     }

@@ -110,7 +110,7 @@ public class Cluster {
     }
   }
 
-  /** Starts a KDC, and leaves {@code krb5.conf} and {@code agent.keytab} for clients. */
+  /** Starts a KDC, and leaves {@code krb5.conf} and keytabs for clients. */
   static void secure() throws Exception {
     Properties settings = MiniKdc.createConf();
     settings.setProperty(MiniKdc.KDC_BIND_ADDRESS, "127.0.0.1");
@@ -129,6 +129,8 @@ public class Cluster {
           }
         """.formatted(kdc.getPort()));
     kdc.createPrincipal(new File("agent.keytab"), "agent");
+    String host = InetAddress.getLocalHost().getCanonicalHostName().toLowerCase();
+    kdc.createPrincipal(new File("host.keytab"), "edge/" + host);
     kdc.createPrincipal(new File("hdfs.keytab"), "hdfs/localhost", "HTTP/localhost");
     site.set("hadoop.security.authentication", "kerberos");
     site.set("hadoop.rpc.protection", "privacy");
