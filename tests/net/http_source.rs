@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::client::{Client, array};
 use super::{MEMORY, Server, TO_FILES, problems, run, write_config};
-use crate::support::{Project, Signal, numbered};
+use crate::support::{Project, Signal, lacks, numbered};
 
 const HTTP: &str = "type: http, port: PORT";
 const GZIP: &str = "Content-Encoding: gzip\r\n";
@@ -73,6 +73,9 @@ fn requests_fare_as_in_the_recordings_of_flume() {
 
 #[test]
 fn curl_may_send_in_chunks_compressed_and_after_asking() {
+    if lacks(&["curl"]) {
+        return;
+    }
     let server = Server::start(HTTP);
     let lines = numbered(0..100_000);
     server.project.write("events.gz", gzip(array(&lines).as_bytes()));
@@ -127,6 +130,8 @@ fn a_request_that_is_cut_off_or_too_large_stores_nothing() {
     let packed = gzip(good.as_bytes());
     assert_eq!(post(GZIP, &packed[..packed.len() - 2]).0, 400);
     assert_eq!(post("Content-Encoding: br\r\n", good.as_bytes()).0, 415);
+    let long_header = format!("Cookie: {}\r\n", "x".repeat(1 << 20));
+    assert_eq!(post(&long_header, good.as_bytes()).0, 431);
     assert_eq!(post("", br#"[{"body": "first"}, {"body": {}}]"#).0, 400);
 
     assert!(server.peak_mebibytes() < 64);

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::{Server, run};
-use crate::support::free_port;
+use crate::support::{free_port, lacks};
 
 fn logger(server: &Server, arguments: &str, message: &str) {
     let mut command = Command::new("logger");
@@ -24,6 +24,9 @@ fn logger(server: &Server, arguments: &str, message: &str) {
 
 #[test]
 fn logger_is_understood_in_each_of_its_forms() {
+    if lacks(&["logger"]) {
+        return;
+    }
     let started = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
     for (source, arguments, message, body) in [
         ("syslogtcp", "--tcp --rfc3164", "hello", "app: hello"),

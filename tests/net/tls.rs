@@ -4,8 +4,9 @@ use std::process::{Command, Output};
 
 use super::client::Client;
 use super::{MEMORY, Server, TO_FILES, problems, run};
-use crate::support::{Project, numbered};
+use crate::support::{Project, lacks, numbered};
 
+const CLIENTS: &[&str] = &["curl", "openssl"];
 const HTTPS: &str = "type: http, port: PORT, ssl: true";
 const PEM: &str = "keystore: server.pem, keystore-key: server.key";
 
@@ -52,6 +53,9 @@ fn curl(server: &Server, body: &str, arguments: &str) -> bool {
 
 #[test]
 fn a_listener_takes_pem_and_pkcs12_and_refuses_plain_text() {
+    if lacks(CLIENTS) {
+        return;
+    }
     for store in [PEM, "keystore: server.p12, keystore-password: sesame, keystore-type: JKS"] {
         let server = serve(&format!("{HTTPS}, {store}"));
         let plain = format!("curl -sSfg --noproxy * -d [{{}}] http://127.0.0.1:{}/", server.port);
@@ -64,12 +68,18 @@ fn a_listener_takes_pem_and_pkcs12_and_refuses_plain_text() {
 
 #[test]
 fn a_version_can_be_excluded() {
+    if lacks(CLIENTS) {
+        return;
+    }
     let server = serve(&format!("{HTTPS}, {PEM}, exclude-protocols: SSLv3 TLSv1.2"));
     assert!(!curl(&server, "old", "--tls-max 1.2") && curl(&server, "new", ""));
 }
 
 #[test]
 fn only_senders_that_the_trust_store_vouches_for_get_in() {
+    if lacks(CLIENTS) {
+        return;
+    }
     for (trust, good, bad) in [
         ("ca.pem", "client", "own"),
         ("ca.p12, truststore-password: sesame", "client", "own"),
@@ -86,6 +96,9 @@ fn only_senders_that_the_trust_store_vouches_for_get_in() {
 
 #[test]
 fn openssl_sends_lines_and_syslog() {
+    if lacks(CLIENTS) {
+        return;
+    }
     for (kind, expected) in [("netcat", "<14>1 - web hello"), ("syslogtcp", "hello")] {
         let server = serve(&format!("type: {kind}, port: PORT, ssl: true, {PEM}"));
         server.project.write("input", "<14>1 - web hello\n");
@@ -99,6 +112,9 @@ fn openssl_sends_lines_and_syslog() {
 
 #[test]
 fn the_sink_verifies_the_server_and_shows_its_own_certificate() {
+    if lacks(CLIENTS) {
+        return;
+    }
     let server = serve(&format!("{HTTPS}, {PEM}, require-client-cert: true, truststore: ca.pem"));
     let folder = server.project.path("").display().to_string();
     let send = |host: &str, trust: &str, number: usize| {
@@ -124,6 +140,9 @@ fn the_sink_verifies_the_server_and_shows_its_own_certificate() {
 
 #[test]
 fn a_store_that_cannot_be_used_says_why() {
+    if lacks(CLIENTS) {
+        return;
+    }
     let project = with_stores();
     project.write("old.jks", b"\xFE\xED\xFE\xED\0\0\0\x02");
     for (settings, problem) in [

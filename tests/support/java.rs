@@ -4,7 +4,6 @@
 //! [`shared_folder`]. It is never dropped, and ends with the test program.
 
 use std::fs;
-use std::io::Write;
 use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -41,11 +40,7 @@ impl Peer {
     pub fn find(name: &'static str) -> Option<Self> {
         let Ok(class_path) = fs::read_to_string(format!("{ROOT}/target/servers/{name}.classpath"))
         else {
-            let reason = format!("{name} is absent; tests/run fetches it");
-            assert!(!std::env::var("CI").is_ok_and(|value| value == "true"), "{reason}");
-            let line = format!("skipped {}: {reason}\n", std::thread::current().name()?);
-            // Written to the stream itself, since the test harness hides what a passing test prints.
-            _ = std::io::stderr().write_all(line.as_bytes());
+            super::skip(&format!("{name} is absent; tests/run fetches it"));
             return None;
         };
         Some(Self { name, class_path })

@@ -210,6 +210,22 @@ pub fn free_port() -> u16 {
         .unwrap()
 }
 
+/// Says that the calling test is skipped, or under `CI=true` fails it.
+#[track_caller]
+pub fn skip(reason: &str) {
+    assert!(!std::env::var("CI").is_ok_and(|value| value == "true"), "{reason}");
+    let line = format!("skipped {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
+    // Written to the stream itself, since the test harness hides what a passing test prints.
+    _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// Whether one of `programs` is not installed, in which case the test is to [`skip`].
+#[track_caller]
+pub fn lacks(programs: &[&str]) -> bool {
+    let absent = programs.iter().find(|name| Command::new(name).arg("--version").output().is_err());
+    absent.inspect(|name| skip(&format!("{name} is not installed"))).is_some()
+}
+
 /// The bodies `line 0`, `line 1` and so on.
 pub fn numbered(numbers: Range<usize>) -> Vec<String> {
     numbers.map(|number| format!("line {number}")).collect()

@@ -32,6 +32,7 @@ impl Charset {
     }
 
     /// `text` as UTF-8.
+    #[inline]
     pub fn decode(self, text: &[u8]) -> Cow<'_, [u8]> {
         let decoded = match self.0 {
             _ if self.is_utf8() => return text.into(),

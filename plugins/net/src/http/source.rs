@@ -114,7 +114,9 @@ impl Service {
                 }
             }
         };
-        if served.is_ok() && !connection.intake.is_stopped() {
+        if served.as_ref().err().is_none_or(hyper::Error::is_parse)
+            && !connection.intake.is_stopped()
+        {
             _ = tokio::time::timeout(LINGER, discard(stream, &connection)).await;
         }
         Ok(served
@@ -162,7 +164,7 @@ impl Service {
 
 fn refuse(Refusal { status, reason }: Refusal, connection: &Connection) -> Response<Full<Bytes>> {
     let peer = connection.peer;
-    connection.intake.context().report(format_args!("{peer} was answered {status}: {reason}"));
+    connection.intake.context().report(format_args!("{peer} was answered {status}: {reason:.300}"));
     let (text, advice) = match status {
         // The cause may name the agent's own files.
         StatusCode::SERVICE_UNAVAILABLE => {

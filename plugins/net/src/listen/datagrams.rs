@@ -10,7 +10,6 @@ use flumen_engine::{Batch, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use socket2::SockRef;
-use tokio::io::Interest;
 use tokio::net::UdpSocket;
 
 use super::Endpoints;
@@ -50,7 +49,6 @@ pub struct Datagrams {
 }
 
 struct Inbox {
-    socket: UdpSocket,
     intake: Intake,
     buffer: Vec<u8>,
     waiting: Datagrams,
@@ -80,11 +78,11 @@ impl Receiver {
             socket.set_nonblocking(true)?;
             // The system grants what it allows.
             _ = SockRef::from(&socket).set_recv_buffer_size(limit.max(1 << 20));
-            Ok((socket.local_addr()?, UdpSocket::from_std(socket)?))
+            Ok((socket.local_addr()?, socket))
         };
         let socket = self.endpoints.bind(intake.context(), bind).await?.remove(0);
         let (buffer, waiting) = (vec![0; LARGEST_DATAGRAM], Datagrams::default());
-        Ok(Box::pin(Inbox { socket, intake, buffer, waiting, limit }.run(decoder)))
+        Ok(Box::pin(Inbox { intake, buffer, waiting, limit }.run(socket, decoder)))
     }
 }
 
@@ -100,20 +98,19 @@ impl Datagrams {
 }
 
 impl Inbox {
-    async fn run(mut self, mut decoder: impl Decoder) -> Result<()> {
-        let intake = self.intake.clone();
+    async fn run(mut self, socket: std::net::UdpSocket, mut decoder: impl Decoder) -> Result<()> {
+        let (intake, watched) = (self.intake.clone(), UdpSocket::from_std(socket.try_clone()?)?);
         loop {
             if self.waiting.index.is_empty() {
                 tokio::select! {
                     () = intake.stopped() => {}
-                    received = self.receive() => received?,
+                    received = self.receive(&watched) => received?,
                 }
             }
             let is_last = intake.is_stopped();
             if is_last {
-                // Until the runtime has heard of the last datagrams, it would not ask the system.
-                tokio::task::yield_now().await;
-                self.read(MOST_READ_AFTER_STOP)?;
+                // The runtime may not yet have heard of the last datagrams, so this asks the system.
+                self.read(MOST_READ_AFTER_STOP, |buffer| socket.recv_from(buffer))?;
             }
             let datagrams = std::mem::take(&mut self.waiting);
             let mut sent = pin!(async { intake.send(decoder.decode(datagrams).await).await });
@@ -121,7 +118,7 @@ impl Inbox {
                 tokio::select! {
                     biased;
                     sent = &mut sent => break drop(sent?),
-                    received = self.receive(), if !is_last => received?,
+                    received = self.receive(&watched), if !is_last => received?,
                 }
             }
             if is_last {
@@ -130,16 +127,20 @@ impl Inbox {
         }
     }
 
-    async fn receive(&mut self) -> io::Result<()> {
+    async fn receive(&mut self, socket: &UdpSocket) -> io::Result<()> {
         tokio::task::yield_now().await;
-        self.socket.ready(Interest::READABLE).await?;
-        self.read(BURST)
+        socket.readable().await?;
+        self.read(BURST, |buffer| socket.try_recv_from(buffer))
     }
 
-    fn read(&mut self, most: usize) -> io::Result<()> {
+    fn read(
+        &mut self,
+        most: usize,
+        next: impl Fn(&mut [u8]) -> io::Result<(usize, SocketAddr)>,
+    ) -> io::Result<()> {
         let mut dropped = 0;
         for _ in 0..most {
-            let (length, peer) = match self.socket.try_recv_from(&mut self.buffer) {
+            let (length, peer) = match next(&mut self.buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 received => received?,
             };
