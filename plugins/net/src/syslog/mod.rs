@@ -5,6 +5,7 @@ mod format;
 mod framing;
 mod parser;
 mod tcp;
+mod times;
 mod udp;
 
 use schemars::JsonSchema;

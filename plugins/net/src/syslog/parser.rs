@@ -8,11 +8,10 @@ use flumen_engine::{Batch, BatchBuilder, NewEvent};
 use super::fields::{self, Fields};
 use super::format::{Dialect, Field, Format, Keep};
 use super::framing::{End, Frame};
+use super::times::Times;
 
 const STATUS_HEADER: &str = "flume.syslog.status";
 const LONGEST_STAMP: usize = 256;
-/// Flume takes a date with no year to be up to a month ahead, and a date parser up to a week.
-const EXTRA_LEAD_MILLIS: i64 = 24 * 86_400_000;
 
 /// The headers of a message whose later parts are still to come.
 pub type Unfinished = Vec<(String, String)>;
@@ -21,8 +20,7 @@ pub type Unfinished = Vec<(String, String)>;
 pub struct Parser<'a> {
     format: &'a Format,
     builder: BatchBuilder,
-    rfc_3164: DateParser<'a>,
-    rfc_5424: DateParser<'a>,
+    times: Times<'a>,
     custom: Option<CustomParser<'a>>,
     /// How the last message began, up to its body. A sender's messages mostly begin alike.
     last_head: Vec<u8>,
@@ -50,8 +48,7 @@ impl<'a> Parser<'a> {
         Self {
             format,
             builder: BatchBuilder::with_capacity(bytes),
-            rfc_3164: format.rfc_3164.parser(format.zone, now + EXTRA_LEAD_MILLIS),
-            rfc_5424: format.rfc_5424.parser(format.zone, now),
+            times: Times::new(format, now),
             custom,
             last_head: Vec::new(),
             kept: Vec::new(),
@@ -102,9 +99,7 @@ impl<'a> Parser<'a> {
             return self.push_fields(text, fields, time);
         }
         let Some(fields) = Fields::parse(text) else { return self.push_unparsed(text) };
-        let is_3164 = fields.stamp.first().is_some_and(u8::is_ascii_alphabetic);
-        let time =
-            if is_3164 { &mut self.rfc_3164 } else { &mut self.rfc_5424 }.parse(fields.stamp);
+        let time = self.times.parse(fields.stamp);
         if self.custom.is_none() {
             self.last_head.extend_from_slice(&text[..text.len() - fields.message.len()]);
         }

@@ -172,6 +172,15 @@ fn what_flume_loses_or_corrupts_arrives_whole() {
 }
 
 #[test]
+fn times_within_one_second_keep_their_fractions_and_zones() {
+    let input =
+        [".25Z", ".5Z", ".5+01:00", "Z"].map(|end| format!("<1>1 1970-01-01T01:00:00{end} h m\n"));
+    let events = stream(&in_utc(Dialect::SinglePort, "none"), input.concat());
+    let times: Vec<_> = events.iter().map(|(headers, _)| &headers["timestamp"]).collect();
+    assert_eq!(times, ["3600250", "3600500", "500", "3600000"]);
+}
+
+#[test]
 fn a_message_that_is_split_or_cut_off_says_so() {
     let format = in_utc(Dialect::Multiport, "none");
     let headers = "Facility=1 Priority=13 Severity=5 Version=1 flume.syslog.status=Incomplete";
