@@ -24,7 +24,9 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 fn expected(case: &Value) -> (u16, Vec<Value>) {
     let (kind, request) = (case["content_type"].as_str().unwrap_or_default(), &case["request"]);
     let cafe = |body: &str| (200, vec![json!({"headers": {"a": "b"}, "body": body})]);
-    let blob = |headers| (200, vec![json!({"headers": headers, "body": "0123456789\u{FFFD}ab"})]);
+    let (text, exact) = ("0123456789\u{FFFD}ab", &case["request_base64"]);
+    let blob =
+        |headers| (200, vec![json!({"headers": headers, "body": text, "body_base64": exact})]);
     let events = case["events"].as_array().unwrap().clone();
     match case["status"].as_u64().unwrap() as u16 {
         _ if kind.ends_with("bogus") => (415, vec![]),
