@@ -119,10 +119,14 @@ impl<'a> Node<'a> {
         }
         let typed = if drops_comment { start } else { &entry.typed };
         let text = entry.decode(typed, matches!(self.form, Form::Regex | Form::PathRegex));
+        let warn = |message: &str| {
+            self.findings.add(Problem::warning(Some(entry.place), message.to_owned()))
+        };
+        let is_in = |quote: char| matches!(text.split(quote).collect::<Vec<_>>()[..], ["", _, ""]);
         if text.is_empty() && !typed.is_empty() {
-            let message =
-                "the value is only white space, which is trimmed away as in Flume; YAML keeps it";
-            self.findings.add(Problem::warning(Some(entry.place), message.to_owned()));
+            warn("the value is only white space, which is trimmed away as in Flume; YAML keeps it");
+        } else if drops_comment && !entry.is_yaml && (is_in('"') || is_in('\'')) {
+            warn("in a properties file the quotes are part of the value");
         }
         text
     }

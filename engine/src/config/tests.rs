@@ -186,6 +186,19 @@ fn yaml_problems_have_their_lines() {
 }
 
 #[test]
+fn slips_that_are_hard_to_see_are_named() {
+    for (text, cause) in [
+        ("a:\n\tk: 1", "line 2 is indented with a tab"),
+        ("a:\n  k:\u{a0}1\n  j: 2", "line 2 has a no-break"),
+    ] {
+        let (_, report) = reading("a.yaml", text, |_| ());
+        assert!(report.contains(cause), "{report}");
+    }
+    assert!(value::<String>("\"/var/log\"").1.contains("the quotes are part of the value"));
+    assert_eq!(value::<RegexText>("\"id\"").1, "");
+}
+
+#[test]
 fn no_text_makes_checking_panic() {
     let pieces = [
         "a.sources",

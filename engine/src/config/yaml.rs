@@ -25,14 +25,27 @@ pub fn parse(text: &str, file: usize, problems: &mut Vec<Problem>) -> Vec<(Strin
     });
     if let Err(error) = walked {
         let line = error.location().map_or(1, |location| location.line());
-        problems.push(Problem::error(
-            Some(Place { file, line }),
-            format!("this is not valid YAML: {error}"),
-        ));
+        let message = format!("this is not valid YAML: {error}{}", unseen_cause(text, line));
+        problems.push(Problem::error(Some(Place { file, line }), message));
     }
     // Later entries win, and a mapping's own keys beat those that `<<` merges into it.
     document.entries.sort_by_key(|(merges, ..)| std::cmp::Reverse(*merges));
     document.entries.into_iter().map(|(_, key, entry)| (key, entry)).collect()
+}
+
+/// What may be wrong at `line` that its reader cannot see. The parser often notices a line late.
+fn unseen_cause(text: &str, line: usize) -> String {
+    let mut near = text.lines().zip(1..).take(line).skip(line.saturating_sub(2));
+    let cause = near.find_map(|(text, number)| {
+        if text.contains(['\u{a0}', '\u{3000}']) {
+            Some(format!("; line {number} has a no-break or wide space in place of a plain one"))
+        } else {
+            text.trim_start_matches(' ')
+                .starts_with('\t')
+                .then(|| format!("; line {number} is indented with a tab"))
+        }
+    });
+    cause.unwrap_or_default()
 }
 
 struct Document<'de> {

@@ -3,7 +3,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use flumen_engine::config::{ByteSize, Check, Invalid, Millis, RegexText};
+use flumen_engine::config::{ByteSize, Check, Invalid, Millis, PathRegex};
 use flumen_engine::lines::{Charset, LineFormat, MultilineSettings};
 use flumen_engine::pattern::Pattern;
 use flumen_engine::plugin::{Plugin, Source};
@@ -36,9 +36,9 @@ struct SpoolDir {
     #[serde(default = "flumespool")]
     tracker_dir: String,
     /// A regex for the whole names of the files to read. Without it, all are read.
-    include_pattern: Option<RegexText>,
+    include_pattern: Option<PathRegex>,
     /// A regex for the whole names of the files to pass over.
-    ignore_pattern: Option<RegexText>,
+    ignore_pattern: Option<PathRegex>,
     /// Whether subfolders are read too.
     #[serde(default)]
     recursive_directory_search: bool,
@@ -189,7 +189,7 @@ impl SpoolDir {
         marking: Marking,
         check: &mut Check<'_>,
     ) -> Result<Group, Invalid> {
-        let mut whole = |key: &str, text: &Option<RegexText>| {
+        let mut whole = |key: &str, text: &Option<PathRegex>| {
             text.as_ref()
                 .map(|text| Pattern::whole(&text.0))
                 .transpose()
