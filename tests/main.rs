@@ -1,6 +1,7 @@
 //! End-to-end tests of the real program, linked as one test binary.
 
 mod commands;
+mod config;
 mod exec;
 mod files;
 mod flows;
