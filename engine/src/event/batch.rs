@@ -152,6 +152,11 @@ impl Batch {
         }
     }
 
+    /// Makes room for `count` more headers of single events, whose names and values take `bytes`.
+    pub fn reserve_headers(&mut self, count: usize, bytes: usize) {
+        Arc::make_mut(&mut self.own).reserve(count, bytes);
+    }
+
     /// Sets a header on the events that lack it.
     pub fn set_header_if_absent(&mut self, name: &str, value: &str) {
         if self.shared.iter().any(|(known, _)| known == name) {

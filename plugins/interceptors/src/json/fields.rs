@@ -1,20 +1,24 @@
-//! Finding fields in a JSON text in one pass, with no tree built.
+//! Checking a JSON text and finding fields in it, in one pass and with no tree built.
+//!
+//! A serde visitor takes twice as long for each event. The tests hold this scanner to serde_json.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
-
 use crate::failure::Cause;
 
+const DEEPEST: usize = 500;
 const NOT_JSON: Cause = "the body is not valid JSON";
+
+/// A set of paths, as one bit for each index.
+type Paths = u64;
+
+/// The most paths that one pass can look for.
+pub const MOST_PATHS: usize = Paths::BITS as usize;
 
 /// Succeeds if `body` is one JSON value.
 pub fn validate(body: &[u8]) -> Result<(), Cause> {
-    let text = str::from_utf8(body).map_err(|_| NOT_JSON)?;
-    serde_json::from_str::<IgnoredAny>(text).map(drop).map_err(|_| NOT_JSON)
+    find(body, &[], &mut []).map(drop)
 }
 
 /// The value at `path`, as [`text_of`] gives it.
@@ -38,7 +42,10 @@ pub fn find<'a>(
 ) -> Result<&'a str, Cause> {
     found.fill(None);
     let text = str::from_utf8(body).map_err(|_| NOT_JSON)?;
-    Search { whole: text, paths, above: "", found }.run(text).map(|()| text).map_err(|_| NOT_JSON)
+    let all = Paths::MAX.unbounded_shr(Paths::BITS - paths.len() as u32);
+    let mut scan = Scan { text, paths, found };
+    let end = scan.value(skip_blanks(body, 0), Level { wanted: all, passed: 0, depth: 0 });
+    end.filter(|end| skip_blanks(body, *end) == body.len()).map(|_| text).ok_or(NOT_JSON)
 }
 
 /// A string's content, or any other value as it is written. `null` has no text.
@@ -47,102 +54,182 @@ pub fn text_of(json: &str) -> Option<Cow<'_, str>> {
     let Some(inner) = json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else {
         return (json != "null").then_some(json.into());
     };
-    if !inner.contains('\\') {
+    if inner.bytes().all(|byte| byte != b'\\') {
         return Some(inner.into());
     }
     // Half a surrogate pair is no character, so such a string keeps its escapes.
     Some(serde_json::from_str(json).map_or(inner.into(), Cow::Owned))
 }
 
-/// The search within one object or array.
-struct Search<'s, 'a> {
-    whole: &'a str,
-    paths: &'s [String],
-    /// The path to it, with a closing dot. It is empty at the top.
-    above: &'s str,
-    found: &'s mut [Option<Range<usize>>],
+/// Its methods take the position at which something starts, and give the one just after it.
+struct Scan<'a> {
+    text: &'a str,
+    paths: &'a [String],
+    found: &'a mut [Option<Range<usize>>],
 }
 
-#[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+/// Where in the document a value lies.
+#[derive(Clone, Copy)]
+struct Level {
+    /// The paths that lead into it.
+    wanted: Paths,
+    /// How many bytes of those paths lead to it.
+    passed: u32,
+    depth: u32,
+}
 
-impl<'s, 'a> Search<'s, 'a> {
-    fn run(self, text: &'a str) -> serde_json::Result<()> {
-        if !text.trim_ascii_start().starts_with(['{', '[']) {
-            return serde_json::from_str::<IgnoredAny>(text).map(drop);
+impl Scan<'_> {
+    #[inline(always)]
+    fn value(&mut self, at: usize, level: Level) -> Option<usize> {
+        let bytes = self.text.as_bytes();
+        let word = |word: &[u8]| bytes[at..].starts_with(word).then_some(at + word.len());
+        match bytes.get(at)? {
+            b'"' => string(bytes, at).map(|(end, _)| end),
+            b'{' | b'[' if level.depth as usize >= DEEPEST => None,
+            b'{' => self.object(at, level),
+            b'[' => self.array(at, level),
+            b't' => word(b"true"),
+            b'f' => word(b"false"),
+            b'n' => word(b"null"),
+            _ => number(bytes, at),
         }
-        let mut reader = serde_json::Deserializer::from_str(text);
-        reader.deserialize_any(self)?;
-        reader.end()
     }
 
-    /// The length of the part of `path` that ends with the member `name`, if it leads there.
-    #[inline]
-    fn reach(&self, path: &str, name: &str) -> Option<usize> {
-        let end = self.above.len() + name.len();
-        let is_boundary = path.len() == end || path.as_bytes().get(end) == Some(&b'.');
-        (is_boundary && path.strip_prefix(self.above)?.starts_with(name)).then_some(end)
+    fn object(&mut self, at: usize, level: Level) -> Option<usize> {
+        let (text, bytes) = (self.text, self.text.as_bytes());
+        items(bytes, at, b'}', |at| {
+            let (end, has_escape) = string(bytes, at)?;
+            let colon = skip_blanks(bytes, end);
+            (bytes.get(colon) == Some(&b':')).then_some(())?;
+            let decoded;
+            let name = if has_escape && level.wanted != 0 {
+                decoded = text_of(&text[at..end])?;
+                decoded.as_bytes()
+            } else {
+                &bytes[at + 1..end - 1]
+            };
+            self.member(name, skip_blanks(bytes, colon + 1), level)
+        })
     }
-}
 
-/// One member's value, which is kept, searched or passed over.
-struct Member<'m, 's, 'a> {
-    search: &'m mut Search<'s, 'a>,
-    name: &'m str,
-}
+    fn array(&mut self, at: usize, level: Level) -> Option<usize> {
+        let (mut count, mut digits) = (0_usize, itoa::Buffer::new());
+        items(self.text.as_bytes(), at, b']', |at| {
+            let name = if level.wanted == 0 { "" } else { digits.format(count) };
+            count += 1;
+            self.member(name.as_bytes(), at, level)
+        })
+    }
 
-impl<'a> DeserializeSeed<'a> for Member<'_, '_, 'a> {
-    type Value = ();
-
-    #[inline]
-    fn deserialize<D: Deserializer<'a>>(self, reader: D) -> Result<(), D::Error> {
-        let Self { search, name } = self;
-        let paths = search.paths;
-        let Some(first) = paths.iter().position(|path| search.reach(path, name).is_some()) else {
-            return reader.deserialize_ignored_any(IgnoredAny).map(drop);
-        };
-        let json = <&RawValue>::deserialize(reader)?.get();
-        let start = json.as_ptr().addr() - search.whole.as_ptr().addr();
-        let mut above = None;
-        for (index, path) in paths.iter().enumerate().skip(first) {
-            match search.reach(path, name) {
-                Some(end) if end == path.len() => {
-                    search.found[index] = Some(start..start + json.len())
-                }
-                Some(end) => above = Some(&path[..=end]),
-                None => {}
+    #[inline(always)]
+    fn member(&mut self, name: &[u8], at: usize, level: Level) -> Option<usize> {
+        let (mut ending, mut going_on): (Paths, Paths) = (0, 0);
+        for index in indexes(level.wanted) {
+            let path = &self.paths[index].as_bytes()[level.passed as usize..];
+            let is_name = || path.iter().zip(name).all(|(one, other)| one == other);
+            if path.len() == name.len() && is_name() {
+                ending |= 1 << index;
+            } else if path.get(name.len()) == Some(&b'.') && is_name() {
+                going_on |= 1 << index;
             }
         }
-        let inner = above.map(|above| {
-            Search { whole: search.whole, paths, above, found: search.found }.run(json)
-        });
-        inner.unwrap_or(Ok(())).map_err(serde::de::Error::custom)
+        let passed = level.passed.wrapping_add(name.len() as u32 + 1);
+        let end = self.value(at, Level { wanted: going_on, passed, depth: level.depth + 1 })?;
+        indexes(ending).for_each(|index| self.found[index] = Some(at..end));
+        Some(end)
     }
 }
 
-impl<'a> Visitor<'a> for Search<'_, 'a> {
-    type Value = ();
+#[inline(always)]
+fn indexes(mut set: Paths) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let index = (set != 0).then(|| set.trailing_zeros() as usize)?;
+        set &= set - 1;
+        Some(index)
+    })
+}
 
-    fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str("an object or an array")
+/// From an opening bracket, past items parted by commas, to just after `close`.
+#[inline(always)]
+fn items(
+    bytes: &[u8],
+    open: usize,
+    close: u8,
+    mut item: impl FnMut(usize) -> Option<usize>,
+) -> Option<usize> {
+    let mut at = skip_blanks(bytes, open + 1);
+    if bytes.get(at) == Some(&close) {
+        return Some(at + 1);
     }
-
-    #[inline]
-    fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<(), A::Error> {
-        while let Some(Name(name)) = members.next_key()? {
-            members.next_value_seed(Member { search: &mut self, name: &name })?;
+    loop {
+        let end = skip_blanks(bytes, item(at)?);
+        match *bytes.get(end)? {
+            b',' => at = skip_blanks(bytes, end + 1),
+            other => return (other == close).then_some(end + 1),
         }
-        Ok(())
     }
+}
 
-    fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
-        let (mut index, mut digits) = (0_usize, itoa::Buffer::new());
-        while items
-            .next_element_seed(Member { search: &mut self, name: digits.format(index) })?
-            .is_some()
-        {
-            index += 1;
-        }
-        Ok(())
+#[inline(always)]
+fn skip_blanks(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(b' ' | b'\t' | b'\n' | b'\r') = bytes.get(at) {
+        at += 1;
     }
+    at
+}
+
+/// The end of the string at `open`, and whether it has an escape.
+#[inline(always)]
+fn string(bytes: &[u8], open: usize) -> Option<(usize, bool)> {
+    (bytes.get(open) == Some(&b'"')).then_some(())?;
+    let (mut at, mut has_escape) = (open + 1, false);
+    loop {
+        at = skip_plain(bytes, at);
+        at += match bytes.get(at..)? {
+            [b'"', ..] => return Some((at + 1, has_escape)),
+            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+            [b'\\', b'u', code @ ..] if code.get(..4)?.iter().all(u8::is_ascii_hexdigit) => 6,
+            _ => return None,
+        };
+        has_escape = true;
+    }
+}
+
+/// The next quote, backslash or control character. It looks at eight bytes at a time.
+#[inline(always)]
+fn skip_plain(bytes: &[u8], mut at: usize) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    // The top bit is set in the first byte that is below `limit`, and in none before it.
+    let below =
+        |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);
+    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        let word = u64::from_le_bytes(*chunk);
+        let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+        let special = below(word, b' ') | equal(b'"') | equal(b'\\');
+        if special != 0 {
+            return at + special.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+    }
+    while bytes.get(at).is_some_and(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')) {
+        at += 1;
+    }
+    at
+}
+
+#[inline]
+fn number(bytes: &[u8], at: usize) -> Option<usize> {
+    let digits = |from: usize| {
+        let count = bytes.get(from..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        (count > 0).then_some(from + count)
+    };
+    let start = at + usize::from(bytes[at] == b'-');
+    let mut end = if bytes.get(start) == Some(&b'0') { start + 1 } else { digits(start)? };
+    if bytes.get(end) == Some(&b'.') {
+        end = digits(end + 1)?;
+    }
+    if let Some(b'e' | b'E') = bytes.get(end) {
+        end = digits(end + 1 + usize::from(matches!(bytes.get(end + 1), Some(b'+' | b'-'))))?;
+    }
+    Some(end)
 }

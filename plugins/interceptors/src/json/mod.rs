@@ -93,6 +93,12 @@ impl Plugin for HeadersSettings {
         if names.is_empty() {
             return Err(check.error("fields", "list the fields to copy, or set `headers.<name>`"));
         }
+        if names.len() > fields::MOST_PATHS {
+            let most = fields::MOST_PATHS;
+            return Err(
+                check.error("", format_args!("it takes {most} fields; add another for more"))
+            );
+        }
         let policy = Policy::new(self.on_failure, check);
         Ok(Box::new(Headers { names, paths, preserve_existing: self.preserve_existing, policy }))
     }
@@ -100,6 +106,9 @@ impl Plugin for HeadersSettings {
 
 impl Interceptor for Headers {
     fn intercept(&self, batch: &mut Batch) -> Refusals {
+        // Room for a short header from each field, as far as the bodies can hold that many fields.
+        let count = (batch.len() * self.names.len()).min(batch.body_bytes() / 8);
+        batch.reserve_headers(count, count * 16);
         let mut found = vec![None; self.paths.len()];
         self.policy.edit(batch, |event| {
             let json = fields::find(event.body(), &self.paths, &mut found)?;

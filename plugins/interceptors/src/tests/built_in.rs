@@ -47,24 +47,25 @@ fn json_fields_become_headers() {
 
 #[test]
 fn damaged_json_gives_what_a_full_parser_gives() {
-    let whole = br#"{"a": {"b": [1, {"c": "x\ty"}], "d": "e"}, "f": "\u00e9", "g": [[], {}]}"#;
+    let whole = br#"{"a": {"b": [1, {"c": "x\ty"}], "d": "e"}, "f": "\u00e9", "g": [[], {}, -10.5e+1, 0, true, null]}"#;
     let mut random = fastrand::Rng::with_seed(1);
-    let damaged = (0..5000).map(|_| {
+    let damaged = (0..20_000).map(|_| {
         let mut body = whole.to_vec();
         for _ in 0..random.usize(1..3) {
-            body[random.usize(..whole.len())] = random.choice(*b" \"\\{}[],:1z\xFF").unwrap();
+            body[random.usize(..whole.len())] =
+                random.choice(*b" \"\\{}[],:01-+.ez\t\x1F\xFF").unwrap();
         }
         body
     });
     let batch = Batch::from_bodies(damaged);
-    let valid = batch
-        .events()
-        .filter(|event| serde_json::from_slice::<Value>(event.body()).is_ok())
-        .count();
+    let is_valid = |text: &str| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+    let valid =
+        batch.events().filter(|event| str::from_utf8(event.body()).is_ok_and(is_valid)).count();
     let (batch, _) = apply("type = json_headers;;fields = a.b.1.c a.d f;;onFailure = drop", batch);
     assert!(batch.len() == valid && valid > 100);
     for event in batch.events() {
-        let json: Value = serde_json::from_slice(event.body()).unwrap();
+        // A number beyond the range of a float is valid, but has no `Value`.
+        let Ok(json) = serde_json::from_slice::<Value>(event.body()) else { continue };
         for path in ["a.b.1.c", "a.d", "f"] {
             let expected = json.pointer(&format!("/{}", path.replace('.', "/")));
             assert_eq!(event.header(path), expected.and_then(Value::as_str), "{event:?}");
