@@ -69,7 +69,7 @@ a.conf:8: error: sink k1, `sink.directory`: this setting is required.";
 fn what_has_no_effect_is_a_warning_and_fails_a_strict_check() {
     for (line, warning) in [
         ("a1.sinks.k1.sink.rolInterval = 5", "did you mean `sink.rollInterval`?"),
-        ("a1.sink.k1.channel = c1", "did you mean `a1.sinks.k1.channel`?"),
+        ("a1.sink.k1.sink.rollCount = 1", "did you mean `a1.sinks.k1.sink.rollCount`?"),
         ("a1.sinks.k2.type = logger\na1.sinks.k2.channel = c1", "`k2` is not listed in `a1.sinks`"),
         (
             "a1.sources.r1.interceptors.i1.type = static\na1.sources.r1.interceptors.i1.key = k",
