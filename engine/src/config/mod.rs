@@ -7,6 +7,7 @@
 mod check;
 mod deserialize;
 mod guarantee;
+mod loose;
 mod plan;
 mod properties;
 mod report;
@@ -27,6 +28,4 @@ pub use values::{
     ByteSize, Millis, PathRegex, RegexText, Seconds, Secret, TemplateText, Text, count, yes,
 };
 
-#[cfg(any(test, feature = "testkit"))]
-pub(crate) use check::Findings;
 pub(crate) use plan::{ChannelPlan, SinkPlan, SourcePlan};

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::check::Findings;
 use super::*;
 use crate::testkit::{checked, shared_file};
 

@@ -81,6 +81,12 @@ impl Outcome {
     pub fn stored() -> Self {
         Self::default()
     }
+
+    /// For the commit of a writer that sends events again by itself, and still has some. It counts
+    /// as a retry: the commit is repeated after a pause, and nothing is written twice.
+    pub fn not_yet() -> Self {
+        Self { retry: vec![Batch::default()], ..Self::default() }
+    }
 }
 
 /// Turns events into the bytes of a file. A file must be valid after any call, since a crash

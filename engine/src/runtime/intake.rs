@@ -97,11 +97,16 @@ impl Intake {
 
     /// Sends for a peer that can be refused: it waits only a little for room, then for the receipt.
     pub async fn offer(&self, batch: Batch) -> Result<(), Rejected> {
+        self.try_send(batch).await?.await.map_err(|error| Rejected::Failed(error.into()))
+    }
+
+    /// The first half of [`offer`](Self::offer), for a peer that sends on before it has its answer.
+    pub async fn try_send(&self, batch: Batch) -> Result<Receipt, Rejected> {
         let patience =
             self.0.outlets.iter().map(|outlet| outlet.patience).min().unwrap_or_default();
         let sent =
             tokio::time::timeout(patience, self.send(batch)).await.map_err(|_| Rejected::Full)?;
-        sent.map_err(Rejected::Failed)?.await.map_err(|error| Rejected::Failed(error.into()))
+        sent.map_err(Rejected::Failed)
     }
 
     /// Stores events that the source itself cannot use as dead letters.

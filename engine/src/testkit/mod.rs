@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 pub use lossy_disk::LossyDisk;
 pub use tempfile::TempDir;
 
-use crate::config::{Check, Config, Findings, Invalid, Plan};
+use crate::config::{Check, Config, Invalid, Plan};
 use crate::flow::LiveStreams;
 use crate::plugin::{Kind, Outcome, Writer};
 use crate::runtime::{Agent, Options, Summary};
@@ -49,10 +49,9 @@ pub fn checked<T>(
         .filter(|line| !line.is_empty())
         .map(|line| format!("test.{line}\n"))
         .collect();
-    let (config, findings) = (Config::default().with_text("test", &text), Findings::default());
-    let built = build(&mut Check::new(&config, &findings, "test".to_owned(), "test".to_owned()));
-    let report = findings.into_report(&config);
-    built.ok().filter(|_| report.errors == 0).ok_or_else(|| report.to_string())
+    let (built, report) =
+        Config::default().with_text("test", &text).check_with("test", "test", build);
+    built.ok_or_else(|| report.to_string())
 }
 
 /// The bodies of `batch`, as text.
