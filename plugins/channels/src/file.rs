@@ -8,6 +8,8 @@ use flumen_engine::{Context, Result, async_trait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::flume_import::FlumeImport;
+
 /// The subfolder of `dataDirs` that is flumen's, so that Flume's own files there stay untouched.
 const OWN_FOLDER: &str = "flumen";
 
@@ -36,6 +38,8 @@ struct FileChannel {
     /// How long a sender that can be refused waits for room.
     #[serde(rename = "keep-alive", default = "Seconds::of::<3>")]
     keep_alive: Seconds,
+    #[serde(rename = "+flume")]
+    flume: FlumeImport,
 }
 
 flumen_engine::register!(FileChannel);
@@ -49,7 +53,6 @@ impl Plugin for FileChannel {
         "org.apache.flume.channel.SpillableMemoryChannel",
     ];
     const IGNORED: &[&str] = &[
-        "checkpointDir",
         "transactionCapacity",
         "checkpointInterval",
         "checkpointOnClose",
@@ -92,6 +95,7 @@ impl Plugin for FileChannel {
                 format_args!("{other} has the same folder; give each channel its own"),
             ));
         }
+        self.flume.locate(self.data_dirs.as_deref(), check)?;
         Ok(Box::new(self))
     }
 }
@@ -118,7 +122,9 @@ impl Channel for FileChannel {
                 .min(bytes / 4),
             free_bytes: self.minimum_required_space.map(|space| space.0),
         };
-        Ok(Box::new(Queue::open(&context, &self.folder(context.state_dir()), limits)?))
+        let folder = self.folder(context.state_dir());
+        self.flume.run(&context, &folder, limits.segment_bytes).await?;
+        Ok(Box::new(Queue::open(&context, &folder, limits)?))
     }
 
     fn durability(&self) -> Durability {

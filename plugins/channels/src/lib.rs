@@ -1,6 +1,7 @@
 //! The memory and file channels of flumen.
 
 mod file;
+mod flume_import;
 mod memory;
 
 /// Flume writes "no limit" as 0.
