@@ -1,5 +1,6 @@
 //! End-to-end tests of the real program, linked as one test binary.
 
+mod avro;
 mod commands;
 mod config;
 mod exec;
@@ -7,6 +8,7 @@ mod files;
 mod flows;
 #[cfg(feature = "hdfs")]
 mod hdfs;
+mod flume_import;
 mod java_patterns;
 #[cfg(feature = "kafka")]
 mod kafka;

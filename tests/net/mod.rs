@@ -82,10 +82,7 @@ impl Server {
     }
 
     fn peak_mebibytes(&self) -> u64 {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let mut words = status.split_whitespace().skip_while(|word| *word != "VmHWM:");
-        words.nth(1).unwrap().parse::<u64>().unwrap() >> 10
+        self.process.peak_mebibytes()
     }
 
     #[track_caller]

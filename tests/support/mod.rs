@@ -143,6 +143,12 @@ impl Process {
         eventually(&format!("the log has {text:?}"), || self.log().contains(text));
     }
 
+    pub fn peak_mebibytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let mut words = status.split_whitespace().skip_while(|word| *word != "VmHWM:");
+        words.nth(1).unwrap().parse::<u64>().unwrap() >> 10
+    }
+
     pub fn signal(&self, signal: Signal) {
         rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)
             .unwrap();

@@ -32,6 +32,18 @@ pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
+/// Appends a map of bytes.
+pub(crate) fn put_map(out: &mut Vec<u8>, entries: &[(&str, &[u8])]) {
+    if !entries.is_empty() {
+        put_count(out, entries.len());
+    }
+    for (name, value) in entries {
+        put_bytes(out, name.as_bytes());
+        put_bytes(out, value);
+    }
+    put_count(out, 0);
+}
+
 /// Reads values from the front of the bytes that it holds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reader<'a>(pub &'a [u8]);
@@ -59,6 +71,30 @@ impl<'a> Reader<'a> {
     pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
         let length = self.long()?.try_into().map_err(|_| Malformed("a length is negative"))?;
         self.fixed(length)
+    }
+
+    /// Checks that nothing is left.
+    pub fn end(self) -> Result<(), Malformed> {
+        if self.0.is_empty() { Ok(()) } else { Err(Malformed("bytes follow its end")) }
+    }
+
+    /// Whether a union of null and one other type holds the other.
+    pub fn is_present(&mut self) -> Result<bool, Malformed> {
+        match self.long()? {
+            index @ (0 | 1) => Ok(index == 1),
+            _ => Err(Malformed("a union has no such branch")),
+        }
+    }
+
+    /// Reads a map of bytes, and returns the value of `key` in it.
+    pub fn find_in_map(&mut self, key: &str) -> Result<Option<&'a [u8]>, Malformed> {
+        let mut found = None;
+        self.items(|entry| {
+            let (name, value) = (entry.bytes()?, entry.bytes()?);
+            found = if name == key.as_bytes() { Some(value) } else { found };
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     /// Calls `item` to read each item of an array or entry of a map. It must take at least a byte.

@@ -13,16 +13,45 @@
 
 use std::borrow::Cow;
 
-use flumen_engine::{BatchBuilder, Event, MAX_HEADERS, NewEvent};
+use flumen_engine::{Batch, BatchBuilder, Event, MAX_HEADERS, NewEvent};
 
 pub use crate::binary::Malformed;
 use crate::binary::{Reader, put_bytes, put_count};
+
+/// The most events and unshared headers in an array. Each may take two bytes, but 16 once decoded.
+const MOST_ITEMS: usize = 4_000_000;
 
 /// Appends the datum of `event` to `out`.
 #[inline]
 pub fn encode(event: Event<'_>, out: &mut Vec<u8>) {
     encode_headers(event, out);
     put_bytes(out, event.body());
+}
+
+/// Encodes the events of one batch, whose headers are encoded only once if they are all the same.
+pub(crate) struct Encoder {
+    uniform_headers: Option<Vec<u8>>,
+}
+
+impl Encoder {
+    pub fn new(batch: &Batch) -> Self {
+        let first = batch.events().next().filter(|_| batch.has_uniform_headers());
+        let uniform_headers = first.map(|event| {
+            let mut headers = Vec::new();
+            encode_headers(event, &mut headers);
+            headers
+        });
+        Self { uniform_headers }
+    }
+
+    #[inline]
+    pub fn encode(&self, event: Event<'_>, out: &mut Vec<u8>) {
+        match &self.uniform_headers {
+            Some(headers) => out.extend_from_slice(headers),
+            None => encode_headers(event, out),
+        }
+        put_bytes(out, event.body());
+    }
 }
 
 #[inline]
@@ -45,17 +74,63 @@ fn encode_headers(event: Event<'_>, out: &mut Vec<u8>) {
 pub fn decode<'a>(bytes: &[u8], builder: &'a mut BatchBuilder) -> Result<NewEvent<'a>, Malformed> {
     let mut reader = Reader(bytes);
     let (headers, body) = (Headers::read(&mut reader)?, reader.bytes()?);
-    if !reader.0.is_empty() {
-        return Err(Malformed("bytes follow the event"));
-    }
+    reader.end()?;
     let mut event = builder.push(body);
     headers.for_each(|name, value| _ = event.header(name, value));
     Ok(event)
 }
 
-/// An encoded map of headers that is known to be well formed.
+/// The events of the array that is the whole of `bytes`.
+pub(crate) fn decode_array(bytes: &[u8]) -> Result<Batch, Malformed> {
+    if let Some(batch) = decode_uniform_array(bytes) {
+        return Ok(batch);
+    }
+    let (mut builder, mut items) = (BatchBuilder::with_capacity(bytes.len()), 0);
+    let mut reader = Reader(bytes);
+    reader.items(|reader| {
+        let headers = Headers::read(reader)?;
+        let mut event = builder.push(reader.bytes()?);
+        headers.for_each(|name, value| _ = event.header(name, value));
+        items += 1 + headers.count;
+        check_items(items)
+    })?;
+    reader.end().map(|()| builder.finish())
+}
+
+/// The usual case, in which all events have the same headers, and so share them in the batch.
+fn decode_uniform_array(bytes: &[u8]) -> Option<Batch> {
+    let (mut builder, mut shared) = (BatchBuilder::with_capacity(bytes.len()), None);
+    let mut reader = Reader(bytes);
+    let read = reader.items(|reader| {
+        match shared {
+            None => shared = Some(Headers::read(reader)?),
+            Some(Headers { encoded, .. }) => {
+                reader.0 = reader.0.strip_prefix(encoded).ok_or(Malformed("the headers differ"))?;
+            }
+        }
+        builder.push(reader.bytes()?);
+        check_items(builder.len())
+    });
+    read.and_then(|()| reader.end()).ok()?;
+    let mut batch = builder.finish();
+    shared?.for_each(|name, value| batch.set_header(name, value));
+    Some(batch)
+}
+
+#[inline]
+fn check_items(items: usize) -> Result<(), Malformed> {
+    if items > MOST_ITEMS {
+        return Err(Malformed("a call has more than 4,000,000 events and headers"));
+    }
+    Ok(())
+}
+
+/// A map of headers that is known to be well formed.
 #[derive(Clone, Copy)]
-struct Headers<'a>(&'a [u8]);
+struct Headers<'a> {
+    encoded: &'a [u8],
+    count: usize,
+}
 
 impl<'a> Headers<'a> {
     #[inline]
@@ -68,12 +143,12 @@ impl<'a> Headers<'a> {
             }
             entry.bytes().and_then(|_| entry.bytes()).map(drop)
         })?;
-        Ok(Self(&start[..start.len() - reader.0.len()]))
+        Ok(Self { encoded: &start[..start.len() - reader.0.len()], count })
     }
 
     #[inline]
     fn for_each(self, mut header: impl FnMut(&str, &str)) {
-        let visited = Reader(self.0).items(|entry| {
+        let visited = Reader(self.encoded).items(|entry| {
             header(&text(entry.bytes()?), &text(entry.bytes()?));
             Ok(())
         });
@@ -89,8 +164,6 @@ fn text(bytes: &[u8]) -> Cow<'_, str> {
 
 #[cfg(test)]
 mod tests {
-    use flumen_engine::Batch;
-
     use super::*;
 
     fn decoded(bytes: &[u8]) -> Result<String, Malformed> {
@@ -116,10 +189,34 @@ mod tests {
     }
 
     #[test]
+    fn equal_headers_in_an_array_are_shared() {
+        let equal =
+            decode_array(b"\x04\x02\x02k\x02v\x00\x02a\x02\x02k\x02v\x00\x02b\x00").unwrap();
+        assert!(equal.has_uniform_headers());
+        assert_eq!(format!("{:?}", equal.event(1)), r#"{"k": "v"} b"#);
+        let unequal = decode_array(b"\x04\x02\x02k\x02v\x00\x02a\x00\x02b\x00").unwrap();
+        let events: Vec<_> = unequal.events().collect();
+        assert_eq!(format!("{events:?}"), r#"[{"k": "v"} a, {} b]"#);
+    }
+
+    #[test]
+    fn an_array_that_would_swell_in_memory_is_refused() {
+        let mut array = Vec::new();
+        put_count(&mut array, MOST_ITEMS / MAX_HEADERS + 1);
+        array.extend([0, 0]);
+        for _ in 0..MOST_ITEMS / MAX_HEADERS {
+            put_count(&mut array, MAX_HEADERS);
+            array.extend([0; 2 * MAX_HEADERS + 2]);
+        }
+        array.push(0);
+        assert_eq!(decode_array(&array).unwrap_err(), check_items(usize::MAX).unwrap_err());
+    }
+
+    #[test]
     fn what_is_not_exactly_one_event_adds_nothing() {
         let whole = b"\x02\x02k\x02v\x00\x06one";
         assert!((0..whole.len()).all(|length| decoded(&whole[..length]).is_err()));
-        assert_eq!(decoded(b"\x00\x00!"), Err(Malformed("bytes follow the event")));
+        assert_eq!(decoded(b"\x00\x00!"), Err(Malformed("bytes follow its end")));
         assert_eq!(decoded(b"\x00\x01"), Err(Malformed("a length is negative")));
         assert_eq!(decoded(&[0xff; 11]), Err(Malformed("a number is too long")));
         let crowded = [&b"\xd2\x0f"[..], &[0; 2004]].concat();
