@@ -6,9 +6,9 @@ mod config;
 mod exec;
 mod files;
 mod flows;
+mod flume_import;
 #[cfg(feature = "hdfs")]
 mod hdfs;
-mod flume_import;
 mod java_patterns;
 #[cfg(feature = "kafka")]
 mod kafka;
