@@ -3,6 +3,8 @@
 mod avro;
 mod commands;
 mod config;
+#[cfg(all(feature = "hdfs", feature = "kafka"))]
+mod corpus;
 mod exec;
 mod files;
 mod flows;

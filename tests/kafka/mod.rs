@@ -1,6 +1,6 @@
 //! The Kafka source, sink and channel against a real broker.
 
-mod broker;
+pub mod broker;
 mod channel;
 mod groups;
 mod security;
