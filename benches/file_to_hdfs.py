@@ -3,6 +3,7 @@
 
 Both agents run the same config against the same NameNode and DataNode: TAILDIR, a memory channel
 and the hdfs sink. What Hadoop reads back must equal the input. Only flumen waits for the disk.
+Flume is given a fifth of the events, so that the run stays short.
 """
 
 import os
@@ -105,20 +106,21 @@ def put(cluster: Cluster, log: Path, events: int) -> float:
 
 
 def main() -> None:
-    parser = support.arguments(__doc__, events=3_000_000)
+    parser = support.arguments(__doc__, events=4_000_000)
     parser.add_argument("--batch", type=int, default=10_000, help="Flume's default is 100")
     options = parser.parse_args()
     # Flume waits three seconds for a last batch that is not full.
-    events = options.events // options.batch * options.batch
+    events, fewer = (options.events // share // options.batch * options.batch for share in [1, 5])
     flume, folder = support.flume(*CLIENT), Path(tempfile.mkdtemp())
-    cluster, log = Cluster(folder), folder / "app.log"
+    cluster, log, short_log = Cluster(folder), folder / "app.log", folder / "short.log"
     try:
         support.write_log(log, events)
+        support.write_log(short_log, fewer)
         support.wait_until(lambda: support.is_listening(cluster.control), [cluster.server])
         # The first run warms the daemons.
         put(cluster, log, events)
         ours = run(support.flumen(options.flumen), cluster, log, events, options.batch)
-        theirs = run(flume, cluster, log, events, options.batch)
+        theirs = run(flume, cluster, short_log, fewer, options.batch)
         limit = put(cluster, log, events)
     finally:
         cluster.server.process.kill()
