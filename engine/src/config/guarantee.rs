@@ -69,8 +69,8 @@ fn guarantee(
         _ if source.is_some_and(|source| source.route == 0) => {
             "at least once: nothing is lost, but an event that is read again may go to another channel"
         }
-        (_, Durability::Durable, _) => {
-            "at least once: nothing is lost, but the channel may store or give out events again after a crash"
+        (Some(_), Durability::Durable, _) => {
+            "at least once: nothing is lost, but the channel may store events again after a crash"
         }
         (.., Some(sink)) if sink.shares_channel => {
             "at least once: nothing is lost, but after a failure another of the channel's sinks may get an event again"
