@@ -72,7 +72,7 @@ impl fmt::Display for Report {
 static URL_PASSWORD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(://[^/:@ ]*:)[^ ]*@").expect("a valid regex"));
 static SECRET_KEY: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i-u)pa?s+wo?r?d|passphrase|secret|token|jaas|credential|authorization|bearer|cookie|api[-_.]?key|access[-_.]?key|[._]keys\b").expect("a valid regex")
+    Regex::new(r"(?i-u)pa?s+wo?r?d|passphrase|secret|token|jaas|credential|authorization|bearer|cookie|api[-_.]?key|access[-_.]?key|[._]keys\b|keystore\.key\b").expect("a valid regex")
 });
 
 /// Whether the value of `key` must not be shown.
