@@ -18,10 +18,14 @@ fn a_channel_to_files_is_exactly_once_across_kills() {
 #[test]
 fn a_single_run_goes_through_the_channel_and_sets_aside_what_does_not_fit() {
     let Some(broker) = Broker::shared() else { return };
-    broker.create_topic("through", 1, "max.message.bytes=400000");
+    broker.create_topic("through", 1, "");
     broker.send("through", &["||not Avro"]);
     let source = format!("{TAILDIR}\nheaders.all.team = blue");
-    let project = project(&source, &channel(broker, "through", ""), FILES_WITH_HEADERS);
+    let project = project(
+        &source,
+        &channel(broker, "through", "kafka.producer.max.request.size = 400000"),
+        FILES_WITH_HEADERS,
+    );
     project.write("in/log", format!("{}\n{}", "x".repeat(500_000), text(&numbered(0..20_000))));
     project.succeed(ONCE);
     let expected: Vec<_> =

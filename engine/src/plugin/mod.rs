@@ -48,5 +48,5 @@ pub use routing::{Interceptor, Route, Routing, Selector, SinkProcessor};
 pub use sink::{Commit, Outcome, Serializer, Sink, Writer};
 pub use source::{Replay, Source, Task};
 
-pub use crate::runtime::{Intake, Rejected};
+pub use crate::runtime::{Intake, Rejected, requests};
 pub(crate) use registry::{Setting, registrations};

@@ -353,7 +353,7 @@ impl Drop for Session {
 }
 
 /// `batches` in order, grouped and cut into requests of at most `limit` events.
-fn requests(batches: Vec<Batch>, limit: usize) -> Vec<Vec<Batch>> {
+pub fn requests(batches: Vec<Batch>, limit: usize) -> Vec<Vec<Batch>> {
     let (mut requests, mut request, mut room) = (Vec::new(), Vec::new(), limit);
     for batch in batches {
         let mut start = 0;

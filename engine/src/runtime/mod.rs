@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use agent::Agent;
+pub use delivery::requests;
 pub use intake::{Intake, Rejected};
 pub use stop::Summary;
 

@@ -41,9 +41,17 @@ impl<T: Send> Drop for Detached<T> {
     }
 }
 
+pub fn code_of(error: &KafkaError) -> RDKafkaErrorCode {
+    error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown)
+}
+
+pub fn unanswered(error: KafkaError) -> anyhow::Error {
+    anyhow::anyhow!("no broker answers: {}", code_of(&error))
+}
+
 pub fn report_error(context: &Context, error: &KafkaError, reason: &str) {
     // This one only sums up failures that were each reported.
-    if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+    if code_of(error) != RDKafkaErrorCode::AllBrokersDown {
         context.report(reason);
     }
 }

@@ -2,6 +2,7 @@
 //! at a time, and topic ids. All of the crate's unsafe code is here.
 #![expect(unsafe_code)]
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr::{null, null_mut};
@@ -165,8 +166,11 @@ impl<C: ConsumerContext> Queue<BaseConsumer<C>> {
         records
     }
 
-    /// The ids of `topics`, in order. One that the brokers do not know has 0. This blocks.
-    pub fn topic_ids(&self, topics: &[String]) -> Result<Vec<u128>> {
+    /// The ids of those of `topics` that exist. Old brokers give 0. This blocks.
+    pub fn topic_ids(&self, topics: &BTreeSet<String>) -> Result<BTreeMap<String, u128>> {
+        if topics.is_empty() {
+            return Ok(BTreeMap::new());
+        }
         let names =
             topics.iter().map(|name| CString::new(&**name)).collect::<Result<Vec<_>, _>>()?;
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
@@ -182,17 +186,18 @@ impl<C: ConsumerContext> Queue<BaseConsumer<C>> {
             let event = rd_kafka_queue_poll(answers.raw, PATIENCE.as_millis() as c_int);
             ensure!(!event.is_null(), "no broker answers");
             let error = RDKafkaErrorCode::from(rd_kafka_event_error(event));
-            let mut ids = vec![0; topics.len()];
+            let mut ids = BTreeMap::new();
             if error == RDKafkaErrorCode::NoError {
                 let (result, mut count) = (rd_kafka_event_DescribeTopics_result(event), 0);
                 let described = rd_kafka_DescribeTopics_result_topics(result, &mut count);
                 for topic in (0..count).map(|index| *described.add(index)) {
                     let name = CStr::from_ptr(rd_kafka_TopicDescription_name(topic));
                     let id = rd_kafka_TopicDescription_topic_id(topic);
-                    if let Some(index) = names.iter().position(|asked| **asked == *name) {
-                        ids[index] = u128::from(rd_kafka_Uuid_most_significant_bits(id) as u64)
-                            << 64
-                            | u128::from(rd_kafka_Uuid_least_significant_bits(id) as u64);
+                    if rd_kafka_TopicDescription_error(topic).is_null() {
+                        let high = rd_kafka_Uuid_most_significant_bits(id) as u64;
+                        let low = rd_kafka_Uuid_least_significant_bits(id) as u64;
+                        let id = u128::from(high) << 64 | u128::from(low);
+                        ids.insert(name.to_string_lossy().into_owned(), id);
                     }
                 }
             }

@@ -7,8 +7,9 @@ use flumen_engine::template::Template;
 use flumen_engine::{Batch, Context, Result, async_trait};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::Mutex;
 
-use crate::produce::{Addressing, Flight, Partitioning, Producer, Production};
+use crate::produce::{Addressing, Partitioning, Producer, Production};
 use crate::settings::{Cluster, JavaSettings, Role};
 use crate::topics;
 
@@ -87,37 +88,31 @@ struct Built(Arc<Production>);
 #[async_trait]
 impl Sink for Built {
     async fn open(&self, context: Context) -> Result<Box<dyn Writer>> {
-        let producer = Arc::new(Producer::new(self.0.clone(), context)?);
-        Ok(Box::new(Open { producer, has_reached: false, flights: Vec::new() }))
+        let producer = Arc::new(Mutex::new(Producer::new(self.0.clone(), context)?));
+        Ok(Box::new(Open { producer, written: Vec::new() }))
     }
 }
 
-/// It fails while no broker answers, so that a standby sink can take over.
+/// Each commit sends all that was written while the last one ran. It fails if no broker answers,
+/// so that a standby sink can take over.
 struct Open {
-    producer: Arc<Producer>,
-    has_reached: bool,
-    flights: Vec<Flight>,
+    producer: Arc<Mutex<Producer>>,
+    written: Vec<Batch>,
 }
 
 #[async_trait]
 impl Writer for Open {
     async fn write(&mut self, batches: Vec<Batch>) -> Result<Outcome> {
-        if !self.has_reached {
-            self.producer.reach().await?;
-            self.has_reached = true;
-        }
-        self.flights.extend(self.producer.send(batches).await);
+        self.written.extend(batches);
         Ok(Outcome::stored())
     }
 
     fn commit(&mut self) -> Commit {
-        let (producer, flights) = (self.producer.clone(), std::mem::take(&mut self.flights));
+        let (producer, written) = (self.producer.clone(), std::mem::take(&mut self.written));
         Box::pin(async move {
-            let outcome = producer.land(flights).await;
-            if !outcome.retry.is_empty() {
-                producer.reach().await?;
-            }
-            Ok(outcome)
+            let mut producer = producer.lock().await;
+            producer.reach().await?;
+            Ok(producer.store(written).await)
         })
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::consume::{Consumer, Consumption, Destination};
-use crate::produce::{Flight, Producer, Production};
+use crate::produce::{Producer, Production};
 
 /// What may wait in memory for the brokers' word.
 const LIMITS: Limits = Limits { events: u64::MAX, memory: 16 << 20, bytes: u64::MAX };
@@ -86,7 +86,7 @@ impl Buffer for Open {
     async fn take(&self) -> Result<Vec<Parcel>> {
         self.shared.has_sink.cancel();
         let parcel = self.fetched.lock().await.recv().await;
-        Ok(vec![parcel.with_context(|| format!("{} cannot read", self.shared.context.label()))?])
+        Ok(vec![parcel.context("it cannot read from Kafka")?])
     }
 
     async fn close(&self, undelivered: Vec<Parcel>) -> Result<()> {
@@ -108,58 +108,47 @@ async fn write(
     mut puts: UnboundedReceiver<Parcel>,
     shared: &Shared,
 ) -> Result<()> {
-    let Some(first) = puts.recv().await else { return Ok(()) };
-    let producer = Producer::new(production, shared.context.clone())?;
-    if shared.context.is_once() {
-        producer.reach().await?;
-    }
-    let (sent, mut in_flight) = mpsc::unbounded_channel();
-    let send = async {
-        let mut next = Some(first);
-        while let Some(parcel) = next {
-            _ = sent.send((producer.send([parcel.batch.clone()]).await, parcel));
-            next = puts.recv().await;
-        }
-        Ok(())
-    };
-    let confirm = async {
-        while let Some((flights, parcel)) = in_flight.recv().await {
-            match see_stored(&producer, flights, &shared.context).await {
-                Ok(()) => shared.count_write(),
-                Err(error) if shared.context.is_once() => return Err(error),
-                Err(error) => {
-                    shared.context.report(error);
-                    continue;
-                }
+    let (context, mut parcels, mut connected) = (&shared.context, Vec::new(), None);
+    while puts.recv_many(&mut parcels, usize::MAX).await > 0 {
+        let batches = parcels.iter().map(|parcel| parcel.batch.clone()).collect();
+        let stored = async {
+            if connected.is_none() {
+                connected = Some(Producer::new(production.clone(), context.clone())?);
             }
-            parcel.ticket.settle();
+            store(connected.as_mut().expect("it was just made"), batches, context).await
+        };
+        match stored.await {
+            Ok(()) => {
+                shared.count_write();
+                parcels.drain(..).for_each(|parcel| parcel.ticket.settle());
+            }
+            Err(error) if context.is_once() => return Err(error),
+            Err(error) => {
+                context.report(error);
+                parcels.clear();
+            }
         }
-        Ok(())
-    };
-    tokio::try_join!(send, confirm).map(drop)
+    }
+    Ok(())
 }
 
 /// Waits until each event is in Kafka or is a dead letter.
-async fn see_stored(
-    producer: &Producer,
-    mut flights: Vec<Flight>,
-    context: &Context,
-) -> Result<()> {
+async fn store(producer: &mut Producer, mut batches: Vec<Batch>, context: &Context) -> Result<()> {
     let mut backoff = Backoff::default();
     loop {
-        let outcome = producer.land(flights).await;
+        if context.is_once() {
+            ensure!(backoff.failures() <= MOST_RETRIES_ONCE, "Kafka takes no events");
+            producer.reach().await?;
+        }
+        let outcome = producer.store(batches).await;
         if !outcome.refused.is_empty() {
             context.refuse(&outcome.refused).await?.await?;
         }
-        if outcome.retry.is_empty() {
+        batches = outcome.retry;
+        if batches.is_empty() {
             return Ok(());
         }
-        ensure!(
-            !context.is_once() || backoff.failures() < MOST_RETRIES_ONCE,
-            "Kafka takes no events"
-        );
         sleep(backoff.next_delay()).await;
-        flights = producer.send(outcome.retry).await;
     }
 }
 

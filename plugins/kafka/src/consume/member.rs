@@ -18,7 +18,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use super::bookmark::{Bookmark, is_recreated};
 use super::partition::{Key, Partition};
-use crate::client::{PATIENCE, report_error, report_log};
+use crate::client::{PATIENCE, report_error, report_log, unanswered};
 use crate::native::{Incoming, Queue};
 use crate::topics::Topics;
 
@@ -99,38 +99,32 @@ impl Member {
             Topics::Named(names) => names.iter().map(|name| Some(name.as_str())).collect(),
             Topics::Matching(_) => vec![None],
         };
-        let (mut found, mut missing) = (Vec::new(), Vec::new());
+        let (mut found, mut missing) = (BTreeSet::new(), Vec::new());
         for topic in asked {
-            let metadata =
-                self.consumer().fetch_metadata(topic, PATIENCE).context("no broker answers")?;
+            let metadata = self.consumer().fetch_metadata(topic, PATIENCE).map_err(unanswered)?;
             for topic in metadata.topics().iter().filter(|topic| wanted.includes(topic.name())) {
                 match topic.error().map(Code::from) {
                     Some(error) => missing.push(format!("cannot read `{}`: {error}", topic.name())),
-                    None => found.push(topic.name().to_owned()),
+                    None => _ = found.insert(topic.name().to_owned()),
                 }
             }
         }
-        Ok(Survey { topics: self.topic_ids(found)?, missing })
-    }
-
-    fn topic_ids(&self, mut topics: Vec<String>) -> Result<BTreeMap<String, u128>> {
-        topics.sort();
-        topics.dedup();
-        let ids = if topics.is_empty() { Vec::new() } else { self.group.topic_ids(&topics)? };
-        Ok(topics.into_iter().zip(ids).collect())
+        Ok(Survey { topics: self.group.topic_ids(&found)?, missing })
     }
 
     /// Answers [`Change::Assign`]: fetching starts where the group has left off.
     pub fn assign(&self, keys: Vec<Key>) -> Result<Vec<(Key, Partition)>> {
-        let ids = self.topic_ids(keys.iter().map(|(topic, _)| topic.clone()).collect())?;
+        let ids = self.group.topic_ids(&keys.iter().map(|(topic, _)| topic.clone()).collect())?;
         let committed = match keys.is_empty() {
             true => TopicPartitionList::new(),
             false => (self.consumer().committed_offsets(list(&keys, Offset::Invalid)?, PATIENCE))
+                .map_err(unanswered)
                 .context("cannot get the group's offsets")?,
         };
         let (mut starts, mut partitions) = (TopicPartitionList::new(), Vec::new());
         for entry in committed.elements() {
-            let (topic, number, id) = (entry.topic(), entry.partition(), ids[entry.topic()]);
+            let (topic, number) = (entry.topic(), entry.partition());
+            let id = *ids.get(topic).with_context(|| format!("`{topic}` is gone"))?;
             entry.error().with_context(|| format!("cannot get the group's offset in `{topic}`"))?;
             let stated = entry.offset().to_raw().unwrap_or(-1);
             let (start, bookmark) = match Bookmark::parse(entry.metadata(), stated) {
@@ -172,7 +166,10 @@ impl Member {
         if keys.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let ends = self.consumer().offsets_for_times(list(keys, Offset::End)?, PATIENCE)?;
+        let ends = self
+            .consumer()
+            .offsets_for_times(list(keys, Offset::End)?, PATIENCE)
+            .map_err(unanswered)?;
         let entries = ends.elements().into_iter().map(|entry| {
             let end = entry.error().map(|()| entry.offset().to_raw().unwrap_or_default());
             Ok(((entry.topic().to_owned(), entry.partition()), end?))

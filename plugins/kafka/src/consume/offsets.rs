@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use super::bookmark::Bookmark;
 use super::member::Member;
 use super::partition::{Key, Partition};
+use crate::client::code_of;
 
 /// The least time between commits that nothing waits for.
 const COMMIT_EVERY: Duration = Duration::from_millis(100);
@@ -130,7 +131,7 @@ impl Offsets {
 
     fn end_commit(&mut self, (bookmarks, result): Commit) {
         (self.next_commit, self.has_failed) = (Instant::now() + COMMIT_EVERY, result.is_err());
-        match result.map_err(|error| error.rdkafka_error_code().unwrap_or(Code::Unknown)) {
+        match result.map_err(|error| code_of(&error)) {
             Ok(()) => {
                 for (key, bookmark) in bookmarks {
                     self.hold(&key, bookmark);

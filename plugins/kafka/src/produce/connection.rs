@@ -1,6 +1,8 @@
-//! One librdkafka producer, and the account of what it has yet to report on.
+//! One librdkafka producer, used in rounds: each ends when every record has been reported on.
+//!
+//! The library's idempotent producer sends nothing to a partition that has a request out, and its
+//! thread spins for as long as records wait behind one. So events wait here instead.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,18 +16,13 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use super::Addressing;
-use crate::client::{Detached, PATIENCE, report_error, report_log};
+use crate::client::{Detached, PATIENCE, code_of, report_error, report_log, unanswered};
 use crate::native::{Outgoing, Queue};
 use crate::topics;
-
-/// The library needs some hundred bytes for each record, however small, so their number is bounded.
-const MOST_IN_FLIGHT: u32 = 1 << 16;
-/// The most events that one [`Connection::send`] takes.
-pub const MOST_AT_ONCE: usize = 1 << 13;
 
 /// The events of a batch that were not stored, by index, and why.
 pub type Failures = Vec<(usize, RDKafkaErrorCode)>;
@@ -33,37 +30,25 @@ pub type Failures = Vec<(usize, RDKafkaErrorCode)>;
 pub struct Connection {
     reports: Arc<Detached<Queue<BaseProducer<Account>>>>,
     poller: JoinHandle<()>,
-    in_flight: Arc<Semaphore>,
-}
-
-/// A batch that the library has.
-pub struct Flight {
-    batch: Batch,
-    failures: oneshot::Receiver<Failures>,
 }
 
 struct Account {
     context: Context,
-    ledger: Mutex<Ledger>,
+    round: Mutex<Round>,
+    round_ended: Notify,
 }
 
-/// Records are numbered as they are sent, and each report carries its record's number.
+/// The records of a round are numbered from 0, and each report carries its record's number.
 #[derive(Default)]
-struct Ledger {
-    entries: VecDeque<Entry>,
-    next_number: usize,
-}
-
-struct Entry {
-    first_number: usize,
+struct Round {
     unreported: usize,
     failures: Failures,
-    waiter: Option<(oneshot::Sender<Failures>, OwnedSemaphorePermit)>,
 }
 
 impl Connection {
     pub fn open(config: &ClientConfig, context: &Context) -> Result<Self> {
-        let account = Account { context: context.clone(), ledger: Mutex::default() };
+        let (round, round_ended) = Default::default();
+        let account = Account { context: context.clone(), round, round_ended };
         let producer = config.create_with_context(account).context("cannot make a producer")?;
         let reports = Arc::new(Detached::new(Queue::of_reports(producer)));
         let polled = reports.clone();
@@ -76,14 +61,14 @@ impl Connection {
                 polled.filled().await;
             }
         });
-        Ok(Self { reports, poller, in_flight: Arc::new(Semaphore::new(MOST_IN_FLIGHT as usize)) })
+        Ok(Self { reports, poller })
     }
 
     /// Succeeds if a broker answers.
     pub fn reach(&self) -> impl Future<Output = Result<()>> + use<> {
         let reports = self.reports.clone();
         let ask = move || reports.client().client().fetch_metadata(None, PATIENCE).map(drop);
-        async { tokio::task::spawn_blocking(ask).await?.context("no broker answers") }
+        async { tokio::task::spawn_blocking(ask).await?.map_err(unanswered) }
     }
 
     /// Whether the library has given up for good, as when a broker has lost track of its records.
@@ -91,27 +76,33 @@ impl Connection {
         self.reports.client().client().fatal_error().is_some()
     }
 
-    /// Waits until every record has been reported on.
-    pub async fn landed(&self) {
-        _ = self.in_flight.acquire_many(MOST_IN_FLIGHT).await;
-    }
-
-    /// Sends a batch of 1 to [`MOST_AT_ONCE`] events.
-    pub async fn send(&self, batch: Batch, addressing: &Addressing) -> Flight {
-        let room = self.in_flight.clone().acquire_many_owned(batch.len() as u32).await;
-        let (waiter, failures) = oneshot::channel();
-        let first =
-            self.ledger().lock().open(batch.len(), (waiter, room.expect("it is never closed")));
-        let mut start = 0;
-        while start < batch.len() {
-            let leader = batch.event(start);
-            let end = (start + 1..batch.len())
-                .find(|index| !addressing.share_topic(leader, batch.event(*index)))
-                .unwrap_or(batch.len());
-            self.send_to(&addressing.topic_of(leader), &batch, start..end, first, addressing);
-            start = end;
+    /// Sends a round, and returns the failures of each batch, in its order.
+    pub async fn send(&mut self, batches: &[Batch], addressing: &Addressing) -> Vec<Failures> {
+        // A round that was cancelled may still be running.
+        self.account().end_of_round().await;
+        self.account().round.lock().unreported = batches.iter().map(Batch::len).sum();
+        let (mut firsts, mut first) = (Vec::new(), 0);
+        for batch in batches {
+            let mut start = 0;
+            while start < batch.len() {
+                let leader = batch.event(start);
+                let end = (start + 1..batch.len())
+                    .find(|index| !addressing.share_topic(leader, batch.event(*index)))
+                    .unwrap_or(batch.len());
+                self.send_to(&addressing.topic_of(leader), batch, start..end, first, addressing);
+                start = end;
+            }
+            firsts.push(first);
+            first += batch.len();
         }
-        Flight { batch, failures }
+        let mut failures = self.account().end_of_round().await;
+        failures.sort_unstable_by_key(|(number, _)| *number);
+        let mut by_batch = vec![Failures::new(); batches.len()];
+        for (number, code) in failures {
+            let nth = firsts.partition_point(|first| *first <= number) - 1;
+            by_batch[nth].push((number - firsts[nth], code));
+        }
+        by_batch
     }
 
     fn send_to(
@@ -122,7 +113,7 @@ impl Connection {
         first_number: usize,
         addressing: &Addressing,
     ) {
-        let declined = |number, code| self.ledger().lock().report(number, Some(code));
+        let declined = |number, code| self.account().report(number, Some(code));
         let (mut encoded, mut bounds) = (Vec::new(), vec![0]);
         for index in range.clone().filter(|_| addressing.as_flume_event) {
             datum::encode(batch.event(index), &mut encoded);
@@ -134,7 +125,7 @@ impl Connection {
                 key: event.header("key").map(str::as_bytes),
                 value: bounds.get(nth + 1).map_or(event.body(), |end| &encoded[bounds[nth]..*end]),
                 partition: addressing.partition_of(event),
-                number: first_number.wrapping_add(index),
+                number: first_number + index,
             }
         });
         if !topics::is_legal(topic) {
@@ -152,8 +143,8 @@ impl Connection {
         }
     }
 
-    fn ledger(&self) -> &Mutex<Ledger> {
-        &self.reports.client().context().ledger
+    fn account(&self) -> &Account {
+        self.reports.client().context()
     }
 }
 
@@ -182,51 +173,22 @@ fn in_full<'a>(
     }
 }
 
-fn code_of(error: &KafkaError) -> RDKafkaErrorCode {
-    error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown)
-}
-
-impl Flight {
-    /// Waits for the brokers' answers. The failures are in the batch's order.
-    pub async fn land(self) -> (Batch, Failures) {
-        let all = |_| (0..self.batch.len()).map(|index| (index, RDKafkaErrorCode::PurgeQueue));
-        let mut failures = self.failures.await.unwrap_or_else(|closed| all(closed).collect());
-        failures.sort_unstable_by_key(|(index, _)| *index);
-        (self.batch, failures)
-    }
-}
-
-impl Ledger {
-    /// Returns the number of the first record.
-    fn open(
-        &mut self,
-        count: usize,
-        waiter: (oneshot::Sender<Failures>, OwnedSemaphorePermit),
-    ) -> usize {
-        let first_number = self.next_number;
-        self.next_number = first_number.wrapping_add(count);
-        let waiter = Some(waiter);
-        self.entries.push_back(Entry {
-            first_number,
-            unreported: count,
-            failures: Vec::new(),
-            waiter,
-        });
-        first_number
-    }
-
+impl Account {
     #[inline]
-    fn report(&mut self, number: usize, failure: Option<RDKafkaErrorCode>) {
-        let oldest = self.entries[0].first_number;
-        let age = |number: usize| number.wrapping_sub(oldest);
-        let place = self.entries.partition_point(|entry| age(entry.first_number) <= age(number));
-        let entry = &mut self.entries[place - 1];
-        entry.failures.extend(failure.map(|code| (number.wrapping_sub(entry.first_number), code)));
-        entry.unreported -= 1;
-        if let Some((waiter, _room)) = entry.waiter.take_if(|_| entry.unreported == 0) {
-            _ = waiter.send(std::mem::take(&mut entry.failures));
-            while self.entries.pop_front_if(|entry| entry.unreported == 0).is_some() {}
+    fn report(&self, number: usize, failure: Option<RDKafkaErrorCode>) {
+        let mut round = self.round.lock();
+        round.failures.extend(failure.map(|code| (number, code)));
+        round.unreported -= 1;
+        if round.unreported == 0 {
+            self.round_ended.notify_one();
         }
+    }
+
+    async fn end_of_round(&self) -> Failures {
+        while self.round.lock().unreported > 0 {
+            self.round_ended.notified().await;
+        }
+        std::mem::take(&mut self.round.lock().failures)
     }
 }
 
@@ -245,6 +207,6 @@ impl ProducerContext for Account {
 
     #[inline]
     fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
-        self.ledger.lock().report(number, result.as_ref().err().map(|(error, _)| code_of(error)));
+        self.report(number, result.as_ref().err().map(|(error, _)| code_of(error)));
     }
 }

@@ -4,19 +4,21 @@ mod address;
 mod connection;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use flumen_engine::plugin::Outcome;
+use flumen_engine::plugin::{Outcome, requests};
 use flumen_engine::{Batch, Context, Event, Result};
 use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use tokio::sync::Mutex;
 
 pub use address::{Addressing, Partitioning};
-pub use connection::Flight;
-use connection::{Connection, Failures, MOST_AT_ONCE};
+use connection::{Connection, Failures};
 
 use crate::settings::number;
+
+/// The library needs some hundred bytes for each record, however small, beside a copy of it.
+const ROUND_EVENTS: usize = 1 << 13;
+/// About one request, so that few records wait behind another.
+const ROUND_BYTES: usize = 1 << 20;
 
 /// How and where a component writes.
 pub struct Production {
@@ -27,12 +29,10 @@ pub struct Production {
 pub struct Producer {
     production: Arc<Production>,
     context: Context,
-    /// The connection, and the `batch.size` that it was opened with.
-    main: Mutex<(Connection, u64)>,
-    /// Sends suspects with no other record beside them.
-    isolation: Mutex<Option<Connection>>,
-    /// Lowered when a topic turns out to take only smaller batches.
-    batch_bytes: AtomicU64,
+    connection: Connection,
+    /// The connection's `batch.size`, which is lowered if a topic takes only smaller batches.
+    batch_bytes: u64,
+    has_reached: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,51 +46,50 @@ enum Fate {
 impl Producer {
     pub fn new(production: Arc<Production>, context: Context) -> Result<Self> {
         let batch_bytes = number(&production.config, "batch.size").unwrap_or_default();
-        let main = Mutex::new((Connection::open(&production.config, &context)?, batch_bytes));
-        let (isolation, batch_bytes) = (Mutex::default(), batch_bytes.into());
-        Ok(Self { production, context, main, isolation, batch_bytes })
+        let connection = Connection::open(&production.config, &context)?;
+        Ok(Self { production, context, connection, batch_bytes, has_reached: false })
     }
 
-    /// Succeeds if a broker answers.
-    pub async fn reach(&self) -> Result<()> {
-        let answer = self.main.lock().await.0.reach();
-        answer.await
-    }
-
-    /// Hands the events to the library, which is not yet delivery. It waits while too many are.
-    pub async fn send(&self, batches: impl IntoIterator<Item = Batch>) -> Vec<Flight> {
-        let mut main = self.main.lock().await;
-        let batch_bytes = self.batch_bytes.load(Ordering::Relaxed);
-        if main.0.is_broken() || main.1 != batch_bytes {
-            main.0.landed().await;
-            let mut config = self.production.config.clone();
-            match Connection::open(config.set("batch.size", batch_bytes.to_string()), &self.context)
-            {
-                Ok(connection) => *main = (connection, batch_bytes),
-                Err(error) => self.context.report(error),
-            }
+    /// Succeeds if a broker answers, or has done since events last had to be sent again.
+    pub async fn reach(&mut self) -> Result<()> {
+        if !self.has_reached {
+            self.connection.reach().await?;
+            self.has_reached = true;
         }
-        let mut flights = Vec::new();
-        for batch in batches.into_iter().collect::<Vec<_>>() {
-            for start in (0..batch.len()).step_by(MOST_AT_ONCE) {
-                let part = batch.slice(start..batch.len().min(start + MOST_AT_ONCE));
-                flights.push(main.0.send(part, &self.production.addressing).await);
-            }
-        }
-        flights
+        Ok(())
     }
 
-    /// Waits for the brokers' word on every event.
-    pub async fn land(&self, flights: Vec<Flight>) -> Outcome {
+    /// Sends the events, and waits for the brokers' word on each. Once some must be sent again, the
+    /// later rounds are given back unsent, so that they do not overtake those.
+    pub async fn store(&mut self, batches: Vec<Batch>) -> Outcome {
         let mut outcome = Outcome::stored();
-        for flight in flights {
-            let (batch, failures) = flight.land().await;
-            let suspects = self.sort_out(&batch, &failures, &mut outcome);
-            if !suspects.is_empty() {
-                self.isolate(suspects, &mut outcome).await;
+        for round in rounds(batches) {
+            if !outcome.retry.is_empty() {
+                outcome.retry.extend(round);
+                continue;
+            }
+            if self.connection.is_broken() {
+                self.reopen();
+            }
+            let failures = self.connection.send(&round, &self.production.addressing).await;
+            for (batch, failures) in round.iter().zip(failures).filter(|(_, own)| !own.is_empty()) {
+                let suspects = self.sort_out(batch, &failures, &mut outcome);
+                if !suspects.is_empty() {
+                    self.isolate(suspects, &mut outcome).await;
+                }
             }
         }
+        self.has_reached &= outcome.retry.is_empty();
         outcome
+    }
+
+    fn reopen(&mut self) {
+        let mut config = self.production.config.clone();
+        config.set("batch.size", self.batch_bytes.to_string());
+        match Connection::open(&config, &self.context) {
+            Ok(connection) => self.connection = connection,
+            Err(error) => self.context.report(error),
+        }
     }
 
     /// Adds the failed events to `outcome`, but for those that must be isolated, which it returns.
@@ -134,21 +133,12 @@ impl Producer {
     }
 
     /// Sends `suspects` in ever smaller parts, until each is stored or has been too large alone.
-    async fn isolate(&self, suspects: Batch, outcome: &mut Outcome) {
-        let Production { config, addressing } = &*self.production;
-        let mut slot = self.isolation.lock().await;
-        let usable = slot.take().filter(|connection| !connection.is_broken());
-        let connection = match usable.map_or_else(|| Connection::open(config, &self.context), Ok) {
-            Ok(connection) => slot.insert(connection),
-            Err(error) => {
-                self.context.report(error);
-                return outcome.retry.push(suspects);
-            }
-        };
+    async fn isolate(&mut self, suspects: Batch, outcome: &mut Outcome) {
+        let addressing = &self.production.addressing;
         let (mut parts, mut least_too_large, mut has_culprit) = (vec![suspects], u64::MAX, false);
         while let Some(part) = parts.pop() {
-            let (part, failures) = connection.send(part, addressing).await.land().await;
-            let rest = self.sort_out(&part, &failures, outcome);
+            let failures = self.connection.send(std::slice::from_ref(&part), addressing).await;
+            let rest = self.sort_out(&part, &failures[0], outcome);
             if part.len() == 1 && rest.len() == 1 {
                 has_culprit = true;
                 let (bytes, topic) = (rest.body_bytes(), addressing.topic_of(rest.event(0)));
@@ -162,8 +152,17 @@ impl Producer {
                 );
             }
         }
-        if !has_culprit {
-            self.batch_bytes.fetch_min((least_too_large / 2).max(1024), Ordering::Relaxed);
+        let fitting = (least_too_large / 2).max(1024);
+        if !has_culprit && fitting < self.batch_bytes {
+            self.batch_bytes = fitting;
+            self.reopen();
         }
     }
+}
+
+fn rounds(batches: Vec<Batch>) -> Vec<Vec<Batch>> {
+    let events: usize = batches.iter().map(Batch::len).sum();
+    let bytes: usize = batches.iter().map(Batch::body_bytes).sum();
+    let average = bytes.div_ceil(events.max(1)).max(1);
+    requests(batches, (ROUND_BYTES / average).clamp(1, ROUND_EVENTS))
 }

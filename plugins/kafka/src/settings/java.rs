@@ -51,16 +51,18 @@ const COMMON: &[Row] = &[
 #[rustfmt::skip]
 const PRODUCER: &[Row] = &[
     ("acks", "", Choice(&[("all", "all"), ("-1", "all"), ("1", "1"), ("0", "0")])),
-    ("batch.size", "", Number(1, MOST)),
+    // A partition takes one request at a time here, and five in Java, so small ones would crawl.
+    ("batch.size", "", Number(1_000_000, MOST)),
     ("compression.type", "", Choice(&[
         ("none", "none"), ("gzip", "gzip"), ("snappy", "snappy"), ("lz4", "lz4"), ("zstd", "zstd"),
     ])),
     ("compression.gzip.level", "compression.level", Number(-1, 9)),
     ("compression.lz4.level", "compression.level", Number(-1, 12)),
     ("compression.zstd.level", "compression.level", Number(-1, 12)),
-    ("delivery.timeout.ms", "", Number(1, MOST)),
+    ("delivery.timeout.ms", "", Number(100, MOST)),
     ("enable.idempotence", "", FLAG),
-    ("linger.ms", "", Number(0, 900_000)),
+    // As in Flume, which flushes each batch, a round does not wait for company.
+    ("linger.ms", "", Number(0, 1)),
     ("max.in.flight.requests.per.connection", "", Number(1, 1_000_000)),
     ("max.request.size", "message.max.bytes", Number(1000, 1_000_000_000)),
     ("partitioner.class", "partitioner", Classes(&[
@@ -117,8 +119,9 @@ const COMMON_DEFAULTS: &[(&str, &str)] = &[
 
 const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     ("acks", "all"),
-    ("batch.size", "262144"),
+    ("batch.size", "1000000"),
     ("delivery.timeout.ms", "120000"),
+    ("linger.ms", "1"),
     ("max.in.flight.requests.per.connection", "5"),
     ("message.max.bytes", "1048576"),
     ("partitioner", "murmur2_random"),
@@ -135,7 +138,7 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("enable.auto.offset.store", "false"),
     ("group.id", "flume"),
     // A short queue of fetched records, which is refilled as soon as it has room.
-    ("queued.min.messages", "20000"),
+    ("queued.min.messages", "50000"),
     ("queued.max.messages.kbytes", "8192"),
     ("fetch.queue.backoff.ms", "5"),
 ];
@@ -236,7 +239,6 @@ fn reconcile_producer(given: &Given, config: &mut ClientConfig, check: &mut Chec
     }
     let is_idempotent = can_be_idempotent && config.get("enable.idempotence") != Some("false");
     config.set("enable.idempotence", is_idempotent.to_string());
-    raise(config, "delivery.timeout.ms", number(config, "linger.ms").unwrap_or(5) + 1);
 }
 
 fn reconcile_consumer(config: &mut ClientConfig) {
@@ -248,8 +250,4 @@ fn reconcile_consumer(config: &mut ClientConfig) {
         config.set("session.timeout.ms", session.to_string());
         config.set("max.poll.interval.ms", poll.max(session).to_string());
     }
-}
-
-fn raise(config: &mut ClientConfig, name: &str, least: u64) {
-    config.set(name, number(config, name).unwrap_or_default().max(least).to_string());
 }

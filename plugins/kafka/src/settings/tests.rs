@@ -44,7 +44,7 @@ fn java_names_and_values_become_the_librarys() {
         &[
             ("enable.idempotence", "false"),
             ("message.max.bytes", "8388608"),
-            ("batch.size", "1"),
+            ("batch.size", "1000000"),
             ("compression.type", "snappy"),
         ],
     );
