@@ -42,7 +42,9 @@ fn flumes_default_position_file_is_only_read() {
 
 #[test]
 fn rewinding_or_deleting_the_position_file_sends_lines_again() {
-    let project = with_position_file();
+    let project =
+        project(&format!("{}, positionFile: in/positions.json, skipToEnd: true", tail(".*")));
+    project.succeed(ONCE);
     project.write("in/app.log", "a\nb\n");
     project.succeed(ONCE);
     project.write("in/positions.json", entry(&project, "in/app.log", 2).to_string());

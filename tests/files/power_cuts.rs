@@ -77,16 +77,19 @@ fn run_model(seed: u64, source: &str, skipped_sync: Option<&str>) -> Result<(), 
     let mut sandbox = Sandbox::default().with_clock_at(0);
     let input = sandbox.path().join("in");
     fs::create_dir(&input).unwrap();
-    let mut written = 0;
+    let mut expected = Vec::new();
     for life in 0..=LIVES {
-        let lines = numbered(written..written + random.usize(1..120));
-        written += lines.len();
-        let name = if source == TAILDIR { life / 3 } else { life };
-        let mut file =
-            File::options().create(true).append(true).open(input.join(name.to_string())).unwrap();
+        let lines = numbered(life * 1000..life * 1000 + random.usize(1..120));
+        let path = input.join((if source == TAILDIR { life / 3 } else { life }).to_string());
+        let mut file = File::options().create(true).append(true).open(&path).unwrap();
+        let before = file.metadata().unwrap();
         file.write_all(text(&lines).as_bytes()).unwrap();
-        file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(life as u64)).unwrap();
         drop(file);
+        let backdate = || {
+            File::open(&path)?
+                .set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(life as u64))
+        };
+        backdate().unwrap();
 
         sandbox.set_storage(disk.boot());
         if life < LIVES {
@@ -96,9 +99,14 @@ fn run_model(seed: u64, source: &str, skipped_sync: Option<&str>) -> Result<(), 
         // A kill leaves unsynced writes in place, for a later power cut to take.
         if life == LIVES || random.u8(..3) > 0 {
             disk.cut_power();
+            if source == TAILDIR && disk.synced_input(&before) <= before.len() {
+                File::options().write(true).open(&path).unwrap().set_len(before.len()).unwrap();
+                backdate().unwrap();
+                continue;
+            }
         }
+        expected.extend(lines);
     }
-    let mut expected = numbered(0..written);
     expected.retain(|line| !line.ends_with('7'));
     for folder in ["/packed", "/plain"] {
         let lines = output(&disk, folder.as_ref())?;
@@ -125,7 +133,8 @@ fn each_line_arrives_once_and_in_order() {
 
 #[test]
 fn the_model_fails_without_any_one_kind_of_sync() {
-    let files = ["/plain/.flumen-", ".seg", "files.state", "queue.state", "positions.state"];
+    let files =
+        ["/plain/.flumen-", ".seg", "files.state", "queue.state", "positions.state", "<input>"];
     let folders = ["/plain/./", "channels/durable/./", "sinks/k1/./", ".flumen/./"];
     for skipped in files.into_iter().chain(folders) {
         let is_noticed = (0..200).any(|seed| run_model(seed, TAILDIR, Some(skipped)).is_err());

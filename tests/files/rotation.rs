@@ -91,13 +91,78 @@ fn copy_and_truncate_far_ahead_of_the_agent_loses_and_repeats_nothing() {
 #[test]
 fn a_copy_that_lacks_lines_already_read_is_not_read_again() {
     let project = project(&tail(r"app\.log.*"));
-    project.write("in/app.log", text(&numbered(0..500)));
-    project.succeed(ONCE);
+    for lines in [0..480, 480..500] {
+        project.append("in/app.log", text(&numbered(lines)));
+        project.succeed(ONCE);
+    }
     project.write("in/app.log.1", text(&numbered(0..490)));
     project.write("in/app.log", text(&numbered(500..510)));
     project.succeed(ONCE);
+    project.write("in/app.log.1.gz", gzip(text(&numbered(0..490))));
+    fs::remove_file(project.path("in/app.log.1")).unwrap();
+    project.succeed(ONCE);
     project.succeed(ONCE);
     assert_eq!(project.lines("out"), numbered(0..510));
+}
+
+#[test]
+fn a_shorter_file_with_the_same_header_is_not_taken_for_a_copy() {
+    let (project, header) = (project(&tail(".*csv")), "column,".repeat(300) + "\n");
+    for part in [header.clone(), text(&numbered(0..1000))] {
+        project.append("in/data.csv", part);
+        project.succeed(ONCE);
+    }
+    project.write("in/data.csv", "");
+    project.write("in/data-eu.csv", header + &text(&numbered(1000..1100)));
+    project.succeed(ONCE);
+    assert_eq!(project.lines("out")[1002..], numbered(1000..1100));
+}
+
+#[test]
+fn a_copy_that_keeps_its_old_time_waits_for_the_truncation() {
+    let project = project(&tail(r"app\.log.*"));
+    project.write("in/app.log", text(&numbered(0..1000)));
+    let agent = project.start(RUN);
+    project.wait_for_lines("out", 1000);
+    project.write("copy", text(&numbered(0..1000)));
+    age(&project, "copy", 3600);
+    rename(&project, "copy", "in/app.log.1");
+    eventually("the copy is seen", || {
+        open_files(&agent).iter().any(|path| path.ends_with("app.log.1"))
+    });
+    project.write("in/app.log", text(&numbered(1000..1001)));
+    project.wait_for_lines("out", 1001);
+    agent.stop();
+    project.succeed(ONCE);
+    assert_eq!(project.lines("out"), numbered(0..1001));
+}
+
+#[test]
+fn a_busy_file_that_starts_like_its_predecessor_is_read() {
+    let project = project(&tail("app.*"));
+    project.write("in/app.csv", "header\n");
+    let _agent = project.start(RUN);
+    project.wait_for_lines("out", 1);
+    rename(&project, "in/app.csv", "in/app.csv.1");
+    project.write("in/app.csv", "header\n");
+    eventually("its rows arrive", || {
+        project.append("in/app.csv", "row\n");
+        project.lines("out").len() > 2
+    });
+    assert_eq!(project.lines("out")[..3], ["header", "header", "row"]);
+}
+
+#[test]
+fn an_archive_is_known_though_it_was_made_from_a_temporary_name() {
+    let project = project(&tail("app.*"));
+    project.write("in/app.log", text(&numbered(0..1000)));
+    project.succeed(ONCE);
+    rename(&project, "in/app.log", "in/app.2027-01-03.log8812345.tmp");
+    project.succeed(ONCE);
+    project.write("in/app.2027-01-03.log.gz", gzip(text(&numbered(0..1010))));
+    fs::remove_file(project.path("in/app.2027-01-03.log8812345.tmp")).unwrap();
+    project.succeed(ONCE);
+    assert_eq!(project.lines("out"), numbered(0..1010));
 }
 
 #[test]

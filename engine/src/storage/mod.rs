@@ -85,6 +85,12 @@ pub trait Storage: Send + Sync + std::fmt::Debug {
         sync_each(self, files, folders)
     }
 
+    /// Makes durable what another program has written to a local file, or with `is_for_all` to any
+    /// on the same file system.
+    fn sync_input(&self, file: &std::fs::File, is_for_all: bool) -> io::Result<()> {
+        if is_for_all { Ok(rustix::fs::syncfs(file)?) } else { file.sync_data() }
+    }
+
     /// Keeps other owners from a folder until the result is dropped or the process ends.
     fn lock(&self, _folder: &Path) -> io::Result<Box<dyn Send + Sync>> {
         Ok(Box::new(()))

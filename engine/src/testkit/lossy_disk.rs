@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,6 +23,8 @@ struct State {
     fuse: Option<u64>,
     free: Option<u64>,
     bytes_read: u64,
+    /// The synced lengths of real files, by their inodes.
+    inputs: BTreeMap<u64, u64>,
     /// Syncs of paths that end in this do nothing.
     unsynced: Option<String>,
     contents: Vec<Content>,
@@ -110,9 +113,14 @@ impl LossyDisk {
     }
 
     /// Turns each sync of a file or folder whose path holds `part` into nothing, to show that a test
-    /// notices. A folder's path ends in `/./`.
+    /// notices. A folder's path ends in `/./`, and that of any input is `<input>`.
     pub fn skip_syncs_of(&self, part: &str) {
         self.0.lock().unsynced = Some(part.to_owned());
+    }
+
+    /// How much of a real file has been synced through [`Storage::sync_input`].
+    pub fn synced_input(&self, file: &std::fs::Metadata) -> u64 {
+        self.0.lock().inputs.get(&file.ino()).copied().unwrap_or_default()
     }
 
     /// How much has ever been read.
@@ -276,6 +284,14 @@ impl Storage for Boot {
                 change.from.iter().chain(&change.to).any(|path| folder_of(path) == folder)
             };
             pending.extract_if(.., is_inside).for_each(|change| change.apply(durable_names));
+        }
+        Ok(())
+    }
+
+    fn sync_input(&self, file: &std::fs::File, _: bool) -> io::Result<()> {
+        let (mut state, metadata) = (self.change()?, file.metadata()?);
+        if state.syncs("<input>") {
+            state.inputs.insert(metadata.ino(), metadata.len());
         }
         Ok(())
     }

@@ -173,6 +173,7 @@ impl Plugin for SpoolDir {
             offset_header: None,
             position_files: PositionFiles::default(),
             skip_to_end: false,
+            syncs_input: true,
             idle_timeout: Duration::from_secs(120),
             poll_interval: self.poll_delay.0.max(Duration::from_millis(10)),
             max_open_files: 256,

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use flumen_engine::config::{ByteSize, Check, Invalid, Millis, PathRegex, Text, count};
+use flumen_engine::config::{ByteSize, Check, Invalid, Millis, PathRegex, Text, count, yes};
 use flumen_engine::lines::{Charset, LineFormat, MultilineSettings};
 use flumen_engine::pattern::Pattern;
 use flumen_engine::plugin::{Plugin, Source};
@@ -56,6 +56,10 @@ struct Taildir {
     max_line_length: ByteSize,
     #[serde(rename = "+multiline")]
     multiline: MultilineSettings,
+    /// Whether new lines are synced in their file before they are sent. Without that, a power cut
+    /// that takes the end of a file can repeat the file or lose later lines.
+    #[serde(default = "yes")]
+    sync_input: bool,
     /// The most files to hold open, at most a quarter of the descriptor limit.
     #[serde(default = "count::<256>")]
     max_open_files: usize,
@@ -107,6 +111,7 @@ impl Plugin for Taildir {
             offset_header: self.byte_offset_header.then_some("byteoffset"),
             position_files,
             skip_to_end: self.skip_to_end,
+            syncs_input: self.sync_input,
             idle_timeout: self.idle_timeout.0,
             poll_interval: Duration::from_millis(250),
             max_open_files: self.max_open_files,

@@ -101,6 +101,10 @@ impl Content {
         Ok(Look::of(&self.file.metadata()?))
     }
 
+    pub fn as_file(&self) -> &File {
+        &self.file
+    }
+
     pub fn is_deleted(&self) -> bool {
         self.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
     }

@@ -34,6 +34,10 @@ pub struct Followed {
     pub is_read: bool,
     pub is_queued: bool,
     pub is_deleted: bool,
+    /// How much of it is known to be durable.
+    pub synced: u64,
+    /// Since when it has been waiting to be told from a copy.
+    pub doubted: Option<Instant>,
     /// The number of the last scan that listed it.
     pub listed: u64,
     /// When `seen` was taken, and how long the file had then been quiet.
@@ -77,6 +81,8 @@ impl Followed {
             is_read: false,
             is_queued: false,
             is_deleted: false,
+            synced: 0,
+            doubted: None,
             listed: 0,
             changed: (Instant::now(), Duration::ZERO),
             mark: None,

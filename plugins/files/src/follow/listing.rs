@@ -22,10 +22,13 @@ pub struct FileId {
 }
 
 /// What changes when a file is written.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Look {
     pub size: u64,
     pub modified: SystemTime,
+    /// When it was last written or renamed. Unlike `modified`, no program can set this back.
+    touched: SystemTime,
+    pub device: u64,
 }
 
 /// Says whether a path is wanted.
@@ -81,12 +84,25 @@ impl FileId {
     }
 }
 
+impl PartialEq for Look {
+    fn eq(&self, other: &Self) -> bool {
+        (self.size, self.modified) == (other.size, other.modified)
+    }
+}
+
 impl Look {
     pub fn of(metadata: &Metadata) -> Self {
+        let touched = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
         Self {
             size: metadata.len(),
             modified: metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH),
+            touched: SystemTime::UNIX_EPOCH + touched,
+            device: metadata.dev(),
         }
+    }
+
+    pub fn is_touched_within(self, time: Duration) -> bool {
+        self.touched.elapsed().is_ok_and(|elapsed| elapsed < time)
     }
 
     pub fn age(self) -> Duration {

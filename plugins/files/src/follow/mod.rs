@@ -1,12 +1,13 @@
 //! The one file follower, under both TAILDIR and spooldir.
 //!
-//! Each content is a stream whose offsets are its byte offsets. Three things are durable before an
-//! event that depends on them is sent: the stream's number, the file's first bytes, and any event
-//! end that the bytes alone do not decide. So a replay gives the same events at the same offsets,
-//! and the position itself may be saved at leisure.
+//! Each content is a stream whose offsets are its byte offsets. Four things are durable before an
+//! event is sent: its bytes in the file, the stream's number, the digest of the file's start, and
+//! any event end that the bytes alone do not decide. So a replay gives the same events at the same
+//! offsets, and the position itself may be saved at leisure.
 
 mod content;
 mod file;
+mod heirs;
 mod listing;
 mod position_file;
 mod positions;
@@ -46,6 +47,7 @@ pub struct Follower {
     pub offset_header: Option<&'static str>,
     pub position_files: PositionFiles,
     pub skip_to_end: bool,
+    pub syncs_input: bool,
     /// How long a live file is quiet before it is closed and its unfinished line is sent.
     pub idle_timeout: Duration,
     pub poll_interval: Duration,

@@ -47,6 +47,10 @@ impl PositionFiles {
         )
     }
 
+    pub fn is_first_start(store: &Store) -> Result<bool> {
+        Ok(store.journal().get::<serde::de::IgnoredAny>(DIGESTS_KEY)?.is_none())
+    }
+
     /// The positions to start from instead of the journal's: at the first start, and after an edit.
     pub fn replacement(
         &self,

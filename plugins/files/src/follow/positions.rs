@@ -36,6 +36,9 @@ pub struct Position {
     pub length: u64,
     /// The end of its safe events.
     pub safe: Cursor,
+    /// Some earlier values of `safe`, oldest first, by which a copy that ends before it is known.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trail: Vec<Cursor>,
     /// Offsets past `safe` at which an event ends only because nothing followed for a while.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub breaks: Vec<u64>,
@@ -60,6 +63,15 @@ fn lossy<S: Serializer>(path: &Path, out: S) -> Result<S::Ok, S::Error> {
 impl Position {
     pub fn is_rotated(&self) -> bool {
         self.path != self.name
+    }
+
+    /// Notes that its events are safe up to `cursor`.
+    pub fn settle(&mut self, cursor: Cursor) {
+        self.trail.push(std::mem::replace(&mut self.safe, cursor));
+        // One for each power of four in the distance behind keeps it short, and dense near the end.
+        self.trail.retain(|earlier| earlier.offset > cursor.offset / 4);
+        self.trail.dedup_by_key(|earlier| (cursor.offset - earlier.offset).checked_ilog(4));
+        self.breaks.retain(|end| *end > cursor.offset);
     }
 
     /// The path beside which rotation leaves its files.

@@ -29,8 +29,8 @@ struct Run {
     intake: Intake,
     watch: Option<Watch>,
     progress: Progress<(u64, Cursor)>,
-    /// When the last scan ended, and how long its listing took.
-    scanned: (Instant, Duration),
+    /// When the last scan ended.
+    scanned: Instant,
     /// Whether the last scan left something for soon after.
     is_waiting: bool,
     has_read_since_scan: bool,
@@ -49,7 +49,7 @@ pub async fn follow(tracker: Tracker, intake: Intake) -> Result<()> {
         tracker,
         intake,
         progress: Progress::default(),
-        scanned: (now, Duration::ZERO),
+        scanned: now,
         is_waiting: false,
         has_read_since_scan: false,
         saving: None,
@@ -130,7 +130,7 @@ impl Run {
     }
 
     fn next_scan(&self) -> Instant {
-        let (ended, cost) = self.scanned;
+        let (ended, cost) = (self.scanned, self.tracker.survey_time);
         ended
             + if self.tracker.needs_scan {
                 (cost * HINTED_SHARE).max(Duration::from_millis(4))
@@ -147,12 +147,11 @@ impl Run {
             Listing::of(&self.tracker.follower.groups, |path| self.tracker.is_own(path));
         let places = std::mem::take(&mut listing.places);
         let has_new_watch = self.watch.as_mut().is_some_and(|watch| watch.cover(places));
-        let cost = start.elapsed();
-        let has_put_off = self.tracker.scan(listing);
+        let has_put_off = self.tracker.scan(listing, start.into_std());
         self.is_waiting = self.tracker.tend() || has_put_off;
         // A new watch has missed what happened since the listing.
         self.tracker.needs_scan |= has_new_watch;
-        self.scanned = (Instant::now(), cost);
+        self.scanned = Instant::now();
     }
 
     fn next_save(&self) -> Option<Instant> {

@@ -1,36 +1,31 @@
-//! Comparing the folders with what is tracked: new, renamed, truncated, copied and deleted files.
-//!
-//! A renamed file is known by its [`FileId`]. A copy or archive takes over a stream only if its
-//! name resembles the original's, it has the same bytes at the start and before the cursor, and the
-//! original is truncated or gone. Anything less is a new file: a doubt costs repeats, never a loss.
+//! Comparing the folders with what is tracked: new, renamed, truncated and deleted files.
 
-use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::io;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::Instant;
 
-use super::content::{Content, Fit};
+use super::Order;
+use super::content::Content;
 use super::file::{Followed, Framing, Inspection};
-use super::listing::{FileId, Found, Listing, Look, Neighbours, possible_stems, stem};
-use super::positions::{Position, Seal};
+use super::listing::{Found, Listing, Look, Neighbours};
+use super::positions::Position;
 use super::tracker::Tracker;
-use super::{Order, SETTLE_TIME};
 
 /// What one scan has found so far.
 #[derive(Default)]
-struct Scan {
-    neighbours: Neighbours,
+pub struct Scan {
+    pub neighbours: Neighbours,
     changed: Vec<u64>,
     /// Files with their first bytes.
-    begun: Vec<(u64, Vec<u8>)>,
+    pub begun: Vec<(u64, Vec<u8>)>,
 
-    readable: Vec<u64>,
+    pub readable: Vec<u64>,
 }
 
 impl Tracker {
-    /// Brings the files up to date with `listing`. The result is whether one has been put off.
-    pub fn scan(&mut self, listing: Listing) -> bool {
+    /// Brings the files up to date with `listing`, which was begun at `start`. The result is whether
+    /// one has been put off.
+    pub fn scan(&mut self, listing: Listing, start: Instant) -> bool {
         self.scans += 1;
         self.needs_scan = false;
         self.has_failed |= !listing.failures.is_empty();
@@ -57,6 +52,7 @@ impl Tracker {
             .map(|(stream, _)| *stream)
             .collect();
         unlisted.into_iter().for_each(|stream| self.trace(stream, &mut scan));
+        self.survey_time = start.elapsed();
 
         while let Some(stream) = scan.changed.pop() {
             self.sort_out(stream, &mut scan);
@@ -125,7 +121,7 @@ impl Tracker {
         }
     }
 
-    fn move_to(&mut self, stream: u64, path: PathBuf) {
+    pub fn move_to(&mut self, stream: u64, path: PathBuf) {
         self.file(stream).is_deleted = false;
         let position = self.edit(stream);
         (position.path, position.target, position.lost) = (path, PathBuf::new(), None);
@@ -203,72 +199,8 @@ impl Tracker {
         }
     }
 
-    /// Each file with its first bytes is a copy that takes over, may become one, or is new.
-    fn place_begun(&mut self, scan: &mut Scan) -> bool {
-        let follows_rotation = self.follower.completion.is_none();
-        let mut originals: HashMap<Vec<u8>, Vec<u64>> = HashMap::new();
-        if follows_rotation && !scan.begun.is_empty() {
-            for (stream, file) in self.files.iter().filter(|(_, file)| file.has_begun()) {
-                originals.entry(stem(&file.position.path).to_owned()).or_default().push(*stream);
-            }
-        }
-        let mut has_put_off = false;
-        for (stream, head) in std::mem::take(&mut scan.begun) {
-            match self.place(stream, &head, &originals, scan) {
-                Ok(true) => {}
-                Ok(false) => (self.file(stream).seen, has_put_off) = (None, true),
-                Err(error) => self.fail(stream, &error),
-            }
-        }
-        for stream in std::mem::take(&mut self.orphans) {
-            if !(follows_rotation && self.find_heir(stream, scan)) {
-                self.report_gap(stream);
-            }
-        }
-        has_put_off
-    }
-
-    /// The result is false if it is too early to tell.
-    fn place(
-        &mut self,
-        stream: u64,
-        head: &[u8],
-        originals: &HashMap<Vec<u8>, Vec<u64>>,
-        scan: &mut Scan,
-    ) -> io::Result<bool> {
-        self.ensure_open(stream)?;
-        let file = &self.files[&stream];
-        let (Some(id), Some(look)) = (file.position.id, file.seen) else { return Ok(true) };
-        // An archive can be read only from its start, so it is read once it is whole.
-        let is_recent = |time: Duration| look.age() < time && look.modified.elapsed().is_ok();
-        if file.is_packed() && is_recent(SETTLE_TIME) {
-            return Ok(false);
-        }
-        let path = file.position.path.clone();
-        let mut has_twin = false;
-        for &original in possible_stems(&path).filter_map(|stem| originals.get(stem)).flatten() {
-            let Some(old) =
-                self.files.get(&original).filter(|old| old.position.head.fit(head) == Fit::Same)
-            else {
-                continue;
-            };
-            let is_live = old.position.lost.is_none() && !old.is_deleted;
-            if is_live {
-                has_twin = true;
-            } else if self.inherit(original, &path, id, scan) {
-                return Ok(true);
-            }
-        }
-        // Between the copy and the truncation lies a sync of the copy.
-        if has_twin && is_recent(2 * SETTLE_TIME + Duration::from_millis(look.size / 50_000)) {
-            return Ok(false);
-        }
-        self.begin(stream, head)?;
-        scan.readable.push(stream);
-        Ok(true)
-    }
-
-    fn begin(&mut self, stream: u64, head: &[u8]) -> io::Result<()> {
+    /// Takes a file with these first bytes as a new content.
+    pub fn begin(&mut self, stream: u64, head: &[u8]) -> io::Result<()> {
         let follower = self.follower.clone();
         let skips = follower.skip_to_end && self.is_first_start;
         let file = self.file(stream);
@@ -287,79 +219,6 @@ impl Tracker {
         self.unsaved.insert(stream);
         self.must_save = true;
         Ok(())
-    }
-
-    /// Looks beside a content's last file for a copy or archive that no group holds.
-    fn find_heir(&mut self, stream: u64, scan: &mut Scan) -> bool {
-        let file = &self.files[&stream];
-        if !file.has_begun() || (file.position.lost.is_none() && !file.is_deleted) {
-            return true;
-        }
-        let is_archive =
-            |path: &Path| path.extension().is_some_and(|end| end == "gz" || end == "zst");
-        let named = scan.neighbours.named_after(file.position.real_path()).iter();
-        let mut heirs: Vec<_> = named
-            .filter(|path| file.position.id.is_none() || is_archive(path))
-            .filter_map(|path| {
-                Some((path.clone(), path.metadata().ok().filter(std::fs::Metadata::is_file)?))
-            })
-            .map(|(path, metadata)| (path, FileId::of(&metadata), Look::of(&metadata)))
-            .filter(|(_, id, _)| {
-                self.by_id.get(id).is_none_or(|known| !self.files[known].has_begun())
-            })
-            .collect();
-        heirs.sort_by_key(|(_, _, look)| Reverse(look.modified));
-        heirs.into_iter().any(|(path, id, _)| self.inherit(stream, &path, id, scan))
-    }
-
-    /// Continues `stream` in the file at `path`, if that has its content.
-    fn inherit(&mut self, stream: u64, path: &Path, id: FileId, scan: &mut Scan) -> bool {
-        let Followed { position, sent, .. } = &self.files[&stream];
-        let compare = || {
-            let mut content = Content::open(path, id).ok()?;
-            let head = content.head(true).ok()?;
-            let is_heir = match position.id {
-                None => path != position.path && path != position.target,
-                // After a reboot, the same file may show under another device number.
-                Some(old) => content.is_packed() || (old.inode, old.birth) == (id.inode, id.birth),
-            };
-            (is_heir && position.head.fit(&head) == Fit::Same).then_some(())?;
-            match content.fit(*sent).ok()? {
-                Fit::Same => Some(None),
-                // We have read lines that were written between the copy and the truncation.
-                Fit::Shorter if position.id.is_none() => {
-                    Some(Some(Seal { size: content.look().ok()?.size, end: sent.offset }))
-                }
-                _ => None,
-            }
-        };
-        let Some(seal) = compare() else { return false };
-        if let Some(&newcomer) = self.by_id.get(&id) {
-            self.forget(newcomer);
-        }
-        self.close(stream);
-        self.move_to(stream, path.to_owned());
-        let position = self.edit(stream);
-        position.seal = seal;
-        position.id.replace(id).and_then(|old| self.by_id.remove(&old));
-        self.by_id.insert(id, stream);
-        self.file(stream).seen = None;
-        if let Some(Inspection::Continued { .. }) = self.inspect(stream) {
-            scan.readable.push(stream);
-        }
-        true
-    }
-
-    fn report_gap(&self, stream: u64) {
-        let file = &self.files[&stream];
-        if file.position.lost.is_some() && file.unread_bytes() > 0 {
-            self.context.report(format_args!(
-                "{} was {} with {} bytes unread, and no copy of it was found",
-                file.position.path.display(),
-                if file.position.id.is_some() { "removed" } else { "truncated" },
-                file.unread_bytes(),
-            ));
-        }
     }
 
     fn enqueue_in_order(&mut self, mut streams: Vec<u64>) {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use flumen_engine::metrics::UNREAD_BYTES;
@@ -13,13 +14,16 @@ use super::Follower;
 use super::content::{Content, Cursor};
 use super::file::{Followed, Inspection, Step};
 use super::listing::{FileId, Look};
-use super::position_file::Entry;
+use super::position_file::{Entry, PositionFiles};
 use super::positions::{Position, Store};
 use super::watch::Hints;
 use super::writers::Writers;
 
 /// After this many batches, a file that is still growing lets the others have their turn.
 const TURN_BATCHES: u32 = 16;
+
+/// From this many waiting files on, one sync of their file system beats a sync of each.
+const MANY_FILES: usize = 200;
 
 pub struct Tracker {
     pub follower: Arc<Follower>,
@@ -37,6 +41,8 @@ pub struct Tracker {
     pub orphans: Vec<u64>,
     /// The number of scans so far.
     pub scans: u64,
+    /// What the last scan took to find out which files had changed.
+    pub survey_time: Duration,
     /// Whether nothing has ever been read with these positions.
     pub is_first_start: bool,
     /// Whether something could not be read.
@@ -53,7 +59,7 @@ impl Tracker {
     pub fn load(follower: Arc<Follower>, context: Context) -> Result<Self> {
         let folder = follower.position_files.journal_folder(&context);
         let store = Store::open(&context, &folder)?;
-        let stored = store.positions()?;
+        let (stored, is_first_start) = (store.positions()?, PositionFiles::is_first_start(&store)?);
         let replacement =
             follower.position_files.replacement(&context, &store, &follower.groups)?;
         let draft = |file: &PathBuf| [file.clone(), flumen_engine::storage::draft_of(file)];
@@ -70,7 +76,8 @@ impl Tracker {
             needs_scan: true,
             orphans: Vec::new(),
             scans: 0,
-            is_first_start: replacement.is_some(),
+            is_first_start,
+            survey_time: Duration::ZERO,
             has_failed: false,
             writers: Writers::default(),
             queue: VecDeque::new(),
@@ -195,10 +202,8 @@ impl Tracker {
                 continue;
             }
             let start = self.files[&stream].sent.offset;
-            match self
-                .ensure_open(stream)
-                .and_then(|()| self.file(stream).read(stream, &follower.framing))
-            {
+            let ready = self.ensure_open(stream).map(|()| self.sync_input(stream));
+            match ready.and_then(|()| self.file(stream).read(stream, &follower.framing)) {
                 Ok(Step::Events(mut batch)) => {
                     self.turn_batches += 1;
                     let file = &self.files[&stream];
@@ -220,6 +225,31 @@ impl Tracker {
             self.end_turn(stream);
         }
         None
+    }
+
+    /// Applications seldom sync their logs. If a power cut took bytes that we had sent, later lines
+    /// would get their offsets, and be skipped as replays.
+    fn sync_input(&mut self, stream: u64) {
+        let file = &self.files[&stream];
+        let (Some(content), Some(look)) = (&file.content, file.seen) else { return };
+        let has_news = if content.is_packed() {
+            file.position.seal.is_none()
+        } else {
+            file.unread_bytes() > 0
+        };
+        if !self.follower.syncs_input || !has_news || file.synced == look.size {
+            return;
+        }
+        let is_for_all = self.queue.len() >= MANY_FILES;
+        // A file system that cannot sync, such as a read-only one, is read all the same.
+        _ = self.context.storage().sync_input(content.as_file(), is_for_all);
+        for stream in self.queue.iter().take(if is_for_all { usize::MAX } else { 1 }) {
+            if let Some(file) = self.files.get_mut(stream)
+                && let Some(seen) = file.seen.filter(|seen| seen.device == look.device)
+            {
+                file.synced = seen.size;
+            }
+        }
     }
 
     /// Whether the file at the front has had its share and is still being written.
@@ -276,9 +306,7 @@ impl Tracker {
     /// Notes that the events of `stream` are safe up to `cursor`.
     pub fn settle(&mut self, stream: u64, cursor: Cursor) {
         if self.files.contains_key(&stream) {
-            let position = self.edit(stream);
-            position.safe = cursor;
-            position.breaks.retain(|end| *end > cursor.offset);
+            self.edit(stream).settle(cursor);
         }
     }
 
