@@ -130,7 +130,10 @@ fn a_copy_that_keeps_its_old_time_waits_for_the_truncation() {
     eventually("the copy is seen", || {
         open_files(&agent).iter().any(|path| path.ends_with("app.log.1"))
     });
+    // However long the truncation takes on a busy disk, the agent does not see that time pass.
+    agent.signal(Signal::STOP);
     project.write("in/app.log", text(&numbered(1000..1001)));
+    agent.signal(Signal::CONT);
     project.wait_for_lines("out", 1001);
     agent.stop();
     project.succeed(ONCE);

@@ -18,6 +18,9 @@ use super::positions::Seal;
 use super::scan::Scan;
 use super::tracker::Tracker;
 
+/// How long a small copy waits for its original to be truncated.
+const COPY_WAIT: Duration = Duration::from_secs(5);
+
 /// The streams that have bytes, by the stems of their first and present names.
 type Originals = HashMap<Vec<u8>, Vec<u64>>;
 
@@ -66,7 +69,7 @@ impl Tracker {
         let file = &self.files[&stream];
         let (Some(id), Some(look)) = (file.position.id, file.seen) else { return Ok(true) };
         // An archive can be read only from its start, so it is read once it is whole.
-        if file.is_packed() && look.is_touched_within(SETTLE_TIME) {
+        if file.is_packed() && look.modified.elapsed().is_ok_and(|age| age < SETTLE_TIME) {
             return Ok(false);
         }
         let path = file.position.path.clone();
@@ -91,11 +94,11 @@ impl Tracker {
     /// Whether a file is so far a copy of one of `twins`, which rotation may be about to truncate.
     fn may_be_copy(&mut self, stream: u64, look: Look, twins: &[u64]) -> bool {
         // Between the copy and the truncation lies a sync of the copy.
-        let patience = 2 * SETTLE_TIME + Duration::from_millis(look.size / 50_000);
+        let patience = COPY_WAIT + Duration::from_millis(look.size / 50_000);
         let file = self.file(stream);
         // Two logs may also get the same lines for ever.
         let doubted = file.doubted.get_or_insert_with(Instant::now).elapsed();
-        if twins.is_empty() || !look.is_touched_within(patience) || doubted > 5 * patience {
+        if twins.is_empty() || !look.is_touched_within(patience) || doubted > 3 * patience {
             return false;
         }
         let Some(content) = file.content.as_mut().filter(|content| !content.is_packed()) else {
