@@ -214,3 +214,21 @@ fn a_standby_takes_over_in_mid_call_and_the_primary_gets_its_traffic_back() {
     arrived.sort_by_key(|body| (body.len(), body.clone()));
     assert_eq!(arrived, numbered(0..count));
 }
+
+#[test]
+fn an_event_with_more_headers_than_the_receiver_takes_becomes_a_dead_letter() {
+    let collector = Collector::start("", MEMORY);
+    let project = Project::new();
+    let headers: String = (0..=1000).map(|number| format!("crowded.h{number}: v, ")).collect();
+    project.write("in/crowded", "crowded\n");
+    project.write("in/plain", "plain\n");
+    let groups = "{crowded: in/crowded, plain: in/plain}";
+    let source =
+        format!("{{type: taildir, channels: c, filegroups: {groups}, headers: {{{headers}}}}}");
+    let sink = sink("k", collector.port, "");
+    project
+        .write("a.yaml", format!("a:\n  sources.r: {source}\n  channels.c.type: memory\n  {sink}"));
+    let agent = project.start("-f a.yaml");
+    agent.wait_for_log("more than the 1000 headers");
+    assert_eq!(bodies(&collector.finish(1)), ["plain"]);
+}

@@ -173,3 +173,22 @@ async fn load_balance_takes_turns_and_passes_over_a_sink_that_hangs() {
     second.wait_for(before + 990);
     drop(agent);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_small_batch_does_not_overtake_a_large_one_that_waits_for_room() {
+    let rig = Rig::default();
+    let config = "sources.r1: {type: feed, channels: c1}, sinks.k1: {type: probe, channel: c1},
+        channels.c1: {type: memory, capacity: 10, keep-alive: 50ms}";
+    rig.receiver("k1").set(State::Hung);
+    let _agent = rig.start(config).await;
+    let feed = rig.feed("r1");
+    feed.send_lines(0..1, 1).await;
+    rig.receiver("k1").wait_for_writes(1);
+    feed.send_lines(1..5, 4).await;
+    tokio::select! {
+        biased;
+        () = feed.send_lines(5..25, 20) => panic!("there is no room"),
+        offered = feed.offer(25..26) => assert!(matches!(offered, Err(Rejected::Full))),
+    }
+    feed.offer(25..26).await.unwrap();
+}

@@ -111,3 +111,26 @@ fn writing_and_recovery_follow_a_failover_and_outlast_a_replica() {
     agent.stop();
     flow.assert_stored("/ha");
 }
+
+#[test]
+fn a_namenode_that_never_answers_is_left_for_the_other() {
+    let frozen = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let property = |name: &str, value: String| {
+        format!("<property><name>{name}</name><value>{value}</value></property>")
+    };
+    let mut site = property("dfs.ha.namenodes.pair", "0,1".to_owned());
+    for (id, listener) in frozen.iter().enumerate() {
+        listener.set_nonblocking(true).unwrap();
+        site += &property(
+            &format!("dfs.namenode.rpc-address.pair.{id}"),
+            listener.local_addr().unwrap().to_string(),
+        );
+    }
+    let project = crate::support::Project::new();
+    project.write("conf/hdfs-site.xml", format!("<configuration>{site}</configuration>"));
+    let sink =
+        "{type: hdfs, channel: c, hdfs: {path: 'hdfs://pair/a', confDir: conf, callTimeout: 200}}";
+    project.write("a.yaml", format!("a: {{channels.c.type: memory, sinks.k: {sink}}}"));
+    let _agent = project.start("-f a.yaml");
+    eventually("the second is tried", || frozen[1].accept().is_ok());
+}

@@ -73,3 +73,17 @@ fn flume_reads_our_events_and_we_read_its() {
         assert!(expected.iter().all(|header| headers.contains(header)), "{line}");
     }
 }
+
+#[test]
+fn what_no_broker_has_taken_at_a_stop_is_kept_as_dead_letters() {
+    let absent = format!(
+        "type = kafka\nkafka.bootstrap.servers = 127.0.0.1:{}",
+        crate::support::free_port()
+    );
+    let project = project("type = seq\ntotalEvents = 3", &absent, "");
+    let agent = project.start("-f agent.conf --shutdown-timeout 5s");
+    agent.wait_for_log("WARN");
+    agent.stop();
+    let kept = dead_letters(&project);
+    assert!(kept.len() == 3 && kept[0].contains("Kafka had not taken it"), "{kept:?}");
+}

@@ -174,9 +174,14 @@ impl Intake {
     /// Room for each required route. None is held while waiting, so senders cannot deadlock.
     async fn reserve(&self, routes: &[Route]) -> Vec<Option<Reservation>> {
         let room = |route: &Route| self.0.outlets[route.channel].room();
+        let mut turn = None;
         loop {
             let reserve = |route| match route {
                 &Route { optional: true, .. } => Ok(None),
+                // One turn counts for all channels, or senders could send each other from line to line.
+                required if turn.is_none() && self.0.outlets[required.channel].has_line() => {
+                    Err(required)
+                }
                 required => room(required).try_reserve(&required.batch).map(Some).ok_or(required),
             };
             let full = match routes.iter().map(reserve).collect() {
@@ -184,7 +189,9 @@ impl Intake {
                 Err(full) => full,
             };
             let space = self.0.outlets[full.channel].required_space_for(&full.batch);
-            if self.0.overflow.run_until_cancelled(space).await.is_none() {
+            drop(turn);
+            turn = self.0.overflow.run_until_cancelled(space).await;
+            if turn.is_none() {
                 return routes
                     .iter()
                     .map(|route| Some(room(route).overdraw(&route.batch)))

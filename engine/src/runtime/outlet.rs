@@ -27,6 +27,8 @@ pub(crate) struct Outlet {
     pub patience: Duration,
     /// Each sender that waits for room holds a clone.
     waiting_senders: Arc<()>,
+    /// Room goes to senders in turn, or small batches would starve a large one.
+    line: tokio::sync::Mutex<()>,
     /// Whether a sender has ever waited for a sink to store its events.
     owes_receipts: AtomicBool,
     name_digest: u64,
@@ -79,6 +81,7 @@ impl Outlet {
             is_durable: channel.durability() != Durability::Memory,
             patience: channel.patience(),
             waiting_senders: Arc::default(),
+            line: tokio::sync::Mutex::default(),
             owes_receipts: AtomicBool::new(false),
             is_open: RwLock::new(true),
             more_ready: Notify::new(),
@@ -103,13 +106,24 @@ impl Outlet {
         is_open.then(|| self.buffer.put(parcel)).is_some()
     }
 
-    /// Waits until `batch` would fit, for a sender that cannot go on without that.
-    pub async fn required_space_for(&self, batch: &Batch) {
+    /// Whether senders wait for room, so that a newcomer must take its place behind them.
+    pub fn has_line(&self) -> bool {
+        self.line.try_lock().is_err()
+    }
+
+    /// Waits in line until `batch` would fit. The next sender's turn comes when the result is dropped.
+    pub async fn required_space_for(&self, batch: &Batch) -> tokio::sync::MutexGuard<'_, ()> {
         let _waiting = self.waiting_senders.clone();
-        if timeout(WORTH_A_WARNING, self.room().space_for(batch)).await.is_err() {
-            self.context.report("it is full, so its sources wait");
+        let mut turn = std::pin::pin!(async {
+            let turn = self.line.lock().await;
             self.room().space_for(batch).await;
+            turn
+        });
+        if let Ok(turn) = timeout(WORTH_A_WARNING, &mut turn).await {
+            return turn;
         }
+        self.context.report("it is full, so its sources wait");
+        turn.await
     }
 
     /// Whether some sender cannot finish until a sink has worked.

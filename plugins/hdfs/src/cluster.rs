@@ -1,6 +1,7 @@
 //! One sink's connections to one HDFS, which outlast its writers.
 
 use std::io::{self, ErrorKind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -43,6 +44,8 @@ pub struct Cluster {
     pub block_size: OnceLock<u64>,
     authority: String,
     call_timeout: Duration,
+    first_namenode: usize,
+    has_timed_out: AtomicBool,
 }
 
 impl Target {
@@ -76,9 +79,11 @@ impl Target {
         identity
     }
 
-    /// It connects at its first call.
-    pub fn client(&self) -> Result<Arc<Cluster>> {
-        let NameService { authority, addresses } = &self.service;
+    /// It connects at its first call. One that replaces `last` starts at the next NameNode.
+    pub fn client(&self, last: Option<&Cluster>) -> Result<Arc<Cluster>> {
+        let (authority, mut addresses) = (&self.service.authority, self.service.addresses.clone());
+        let first_namenode = last.map_or(0, |last| (last.first_namenode + 1) % addresses.len());
+        addresses.rotate_left(first_namenode);
         let mut conf = self.conf.clone();
         conf.set(
             "hadoop.security.authentication",
@@ -91,7 +96,7 @@ impl Target {
         // The library takes neither spaces in this list nor an address without a port.
         let ids: Vec<_> = (0..addresses.len()).map(|id| id.to_string()).collect();
         conf.set(format!("dfs.ha.namenodes.{authority}"), ids.join(","));
-        for (id, address) in ids.iter().zip(addresses) {
+        for (id, address) in ids.iter().zip(&addresses) {
             conf.set(format!("dfs.namenode.rpc-address.{authority}.{id}"), address);
         }
 
@@ -113,11 +118,13 @@ impl Target {
         let configuration = Configuration::new(Some(conf.library_folder()), Some(conf.values))?;
         Ok(Arc::new(Cluster {
             client: builder.build()?,
-            namenode: NameNode::new(addresses.clone(), configuration, identity),
+            namenode: NameNode::new(addresses, configuration, identity),
             runtime,
             block_size: OnceLock::new(),
             authority: authority.clone(),
             call_timeout: self.call_timeout,
+            first_namenode,
+            has_timed_out: AtomicBool::new(false),
         }))
     }
 }
@@ -133,12 +140,20 @@ impl Cluster {
         let (kind, cause) = match tokio::time::timeout(self.call_timeout, call).await {
             Ok(Ok(result)) => return Ok(result),
             Ok(Err(error)) => explain(&error),
-            Err(_) => (ErrorKind::TimedOut, format!("no result within {:?}", self.call_timeout)),
+            Err(_) => {
+                self.has_timed_out.store(true, Ordering::Relaxed);
+                (ErrorKind::TimedOut, format!("no result within {:?}", self.call_timeout))
+            }
         };
         Err(io::Error::new(
             kind,
             format!("cannot {action} hdfs://{}{path}: {cause}", self.authority),
         ))
+    }
+
+    /// Whether its NameNode may be frozen. Clients leave one that refuses, but not one that is silent.
+    pub fn has_timed_out(&self) -> bool {
+        self.has_timed_out.load(Ordering::Relaxed)
     }
 
     pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {

@@ -7,7 +7,7 @@ use flumen_engine::plugin::{Commit, Outcome, Sink, Writer};
 use flumen_engine::storage::Storage;
 use flumen_engine::{Batch, Context, Result, async_trait};
 use flumen_files::roller::{Roller, Rolling};
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 
 use crate::cluster::{Cluster, Target};
 use crate::storage::Hdfs;
@@ -15,14 +15,14 @@ use crate::storage::Hdfs;
 pub struct HdfsSink {
     /// `None` stands for the local disk.
     target: Option<Target>,
-    cluster: OnceCell<Arc<Cluster>>,
+    cluster: Mutex<Option<Arc<Cluster>>>,
     rolling: Arc<Rolling>,
     uses_local_time: bool,
 }
 
 impl HdfsSink {
     pub fn new(target: Option<Target>, rolling: Rolling, uses_local_time: bool) -> Self {
-        Self { target, cluster: OnceCell::new(), rolling: Arc::new(rolling), uses_local_time }
+        Self { target, cluster: Mutex::default(), rolling: Arc::new(rolling), uses_local_time }
     }
 }
 
@@ -31,8 +31,14 @@ impl Sink for HdfsSink {
     async fn open(&self, context: Context) -> Result<Box<dyn Writer>> {
         let output: Arc<dyn Storage> = match &self.target {
             Some(target) => {
-                let cluster = self.cluster.get_or_try_init(|| async { target.client() }).await?;
-                Arc::new(Hdfs::new(cluster.clone()))
+                let mut last = self.cluster.lock().await;
+                let cluster = match &*last {
+                    Some(last) if !last.has_timed_out() || target.service.addresses.len() == 1 => {
+                        last.clone()
+                    }
+                    last => target.client(last.as_deref())?,
+                };
+                Arc::new(Hdfs::new(last.insert(cluster).clone()))
             }
             None => context.storage().clone(),
         };

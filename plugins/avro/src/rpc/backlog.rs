@@ -10,7 +10,7 @@ use crate::datum::Encoder;
 /// From this size on, a call is worth sending by itself, and takes no events of a further batch.
 const AMPLE_CALL: usize = 128 << 10;
 /// No call of several events is larger.
-const LARGEST_CALL: usize = 512 << 10;
+pub const LARGEST_CALL: usize = 512 << 10;
 
 /// Events in order. The first of them may be in calls that are under way.
 #[derive(Default)]
@@ -76,13 +76,24 @@ impl Backlog {
 
 impl Unsent {
     /// Fills `out` with the first event, and with as many more as fit the limits. The result is
-    /// their number.
-    pub fn encode(&self, most_events: usize, most_bytes: usize, out: &mut Vec<u8>) -> usize {
+    /// their number. It stops before any event, the first too, that has over `most_headers` headers.
+    pub fn encode(
+        &self,
+        most_events: usize,
+        most_bytes: usize,
+        most_headers: usize,
+        out: &mut Vec<u8>,
+    ) -> usize {
         let (most_bytes, mut count, mut start) = (most_bytes.min(LARGEST_CALL), 0, self.start);
         out.clear();
         for batch in &self.batches {
             let encoder = Encoder::new(batch);
+            let mut is_counted = false;
             for index in std::mem::take(&mut start)..batch.len() {
+                if !is_counted && batch.event(index).headers().count() > most_headers {
+                    return count;
+                }
+                is_counted = batch.has_uniform_headers();
                 let length = out.len();
                 encoder.encode(batch.event(index), out);
                 if count > 0 && out.len() > most_bytes {

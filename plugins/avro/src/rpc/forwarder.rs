@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use flumen_engine::config::ByteSize;
-use flumen_engine::{Backoff, Batch, Refusals};
+use flumen_engine::{Backoff, Batch, MAX_HEADERS, Refusals};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
 use super::Target;
-use super::backlog::Backlog;
+use super::backlog::{Backlog, LARGEST_CALL};
 use super::call::{CALL_OVERHEAD, Reply, put_call};
 use super::frame::MessageReader;
 use super::link::Link;
@@ -21,6 +21,7 @@ use crate::binary::Reader;
 
 /// The most calls under way to a server that takes pipelined ones.
 const PIPELINE_DEPTH: u32 = 64;
+const SMALLEST_CALL: usize = 8 << 10;
 /// Calls that were made smaller double again after this many successes.
 const CALLS_BEFORE_GROWING: u64 = 1024;
 
@@ -61,6 +62,8 @@ struct Status {
 /// as when it is full. So a failure halves the size of calls.
 struct Pace {
     events: usize,
+    /// It falls at each timeout, since a thin link may never carry a large call in time.
+    bytes: usize,
     answers: u64,
     is_just_halved: bool,
 }
@@ -68,7 +71,12 @@ struct Pace {
 impl Forwarder {
     pub fn start(target: Arc<Target>) -> Self {
         let shared = Arc::new(Shared {
-            pace: Mutex::new(Pace { events: target.batch_size, answers: 0, is_just_halved: false }),
+            pace: Mutex::new(Pace {
+                events: target.batch_size,
+                bytes: LARGEST_CALL,
+                answers: 0,
+                is_just_halved: false,
+            }),
             target,
             backlog: Mutex::default(),
             more: Notify::new(),
@@ -193,13 +201,19 @@ impl Shared {
                 _ = timeout(self.target.request_timeout, output.shutdown()).await;
                 return Ok(());
             }
-            let count = unsent.encode(most, room, &mut events);
-            if events.len() > room {
+            let most_bytes = room.min(self.pace.lock().bytes);
+            let most_headers = pipeline_limit.map_or(usize::MAX, |_| MAX_HEADERS);
+            let count = unsent.encode(most, most_bytes, most_headers, &mut events);
+            if count == 0 || events.len() > room {
                 drop(place);
                 window.emptied().await?;
                 let limit = String::from(ByteSize(pipeline_limit.unwrap_or_default() as u64));
-                let reason =
-                    format!("it is larger than the receiver's `maxRequestSize` of {limit}");
+                let reason = match count {
+                    0 => format!(
+                        "it has more than the {MAX_HEADERS} headers that the receiver takes"
+                    ),
+                    _ => format!("it is larger than the receiver's `maxRequestSize` of {limit}"),
+                };
                 self.refused.lock().push(unsent.first(), reason);
                 self.backlog.lock().mark_sent(1);
                 self.finish(1);
@@ -235,6 +249,7 @@ impl Shared {
             serial = serial.wrapping_add(1);
             let message = timeout(self.target.request_timeout, input.read())
                 .await
+                .inspect_err(|_| self.pace.lock().slow_down())
                 .map_err(|_| anyhow!("no answer within `request-timeout`"))?
                 .context("the connection broke")?;
             ensure!(message.serial == serial, "it answered a call that was not the next");
@@ -278,10 +293,15 @@ impl Pace {
         (self.events, self.is_just_halved) = (failed.div_ceil(2), failed > 1);
     }
 
+    fn slow_down(&mut self) {
+        self.bytes = (self.bytes / 4).max(SMALLEST_CALL);
+    }
+
     fn count_answer(&mut self, batch_size: usize) {
         self.answers += 1;
         if self.answers.is_multiple_of(CALLS_BEFORE_GROWING) {
             self.events = self.events.saturating_mul(2).min(batch_size);
+            self.bytes = (self.bytes * 2).min(LARGEST_CALL);
         }
     }
 }

@@ -39,7 +39,7 @@ fn described(batch: &Batch) -> impl Iterator<Item = String> {
 /// The next call that `backlog` gives, without its framing, and its number of events.
 async fn next_call(backlog: &mut Backlog, most: usize, bytes: usize) -> Option<(Vec<u8>, usize)> {
     let (mut events, mut message) = (Vec::new(), Vec::new());
-    let count = backlog.unsent(most)?.encode(most, bytes, &mut events);
+    let count = backlog.unsent(most)?.encode(most, bytes, usize::MAX, &mut events);
     assert!(count <= most && (count == 1 || events.len() <= bytes));
     backlog.mark_sent(count);
     put_call(&mut message, 1, count, &events);

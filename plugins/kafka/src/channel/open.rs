@@ -1,6 +1,7 @@
 //! A running channel: one task that writes and one that reads. Each connects only once it is
 //! needed, so a channel with no sink takes no partitions from other agents.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +37,8 @@ pub struct Open {
 struct Shared {
     context: Context,
     room: Room,
+    /// For each parcel that is not yet written, its events if no source can read them again.
+    only_copies: Mutex<VecDeque<Option<Batch>>>,
     /// How many parcels have been written.
     writes: Mutex<u64>,
     has_sink: CancellationToken,
@@ -55,9 +58,15 @@ impl Open {
         context: Context,
     ) -> Self {
         let streams = context.hold_all_streams();
-        let (writes, has_sink, closing) = Default::default();
-        let shared =
-            Arc::new(Shared { context, room: Room::new(LIMITS), writes, has_sink, closing });
+        let (only_copies, writes, has_sink, closing) = Default::default();
+        let shared = Arc::new(Shared {
+            context,
+            room: Room::new(LIMITS),
+            only_copies,
+            writes,
+            has_sink,
+            closing,
+        });
         shared.room.set_uncounted(shared.context.is_once());
         let ((puts, to_write), (fetched, to_take)) = (mpsc::unbounded_channel(), mpsc::channel(2));
         let (mut reader, mut writer) = (JoinSet::new(), JoinSet::new());
@@ -79,6 +88,8 @@ impl Buffer for Open {
     }
 
     fn put(&self, parcel: Parcel) {
+        let mut only_copies = self.shared.only_copies.lock();
+        only_copies.push_back(parcel.batch.origin().is_none().then(|| parcel.batch.clone()));
         // If the writer has given up, dropping the parcel fails its receipt.
         _ = self.puts.send(parcel);
     }
@@ -97,6 +108,13 @@ impl Buffer for Open {
         let mut fetched = self.fetched.lock().await;
         fetched.close();
         while fetched.try_recv().is_ok() {}
+        let mut unwritten = Refusals::none();
+        for batch in self.shared.only_copies.lock().drain(..).flatten() {
+            unwritten.push(batch, "Kafka had not taken it when the channel closed");
+        }
+        if !unwritten.is_empty() {
+            self.shared.context.refuse(&unwritten).await?.await?;
+        }
         // If no broker takes the last commit, the next start reads those events again.
         _ = timeout(LAST_COMMIT_PATIENCE, self.reader.lock().await.join_next()).await;
         Ok(())
@@ -109,7 +127,8 @@ async fn write(
     shared: &Shared,
 ) -> Result<()> {
     let (context, mut parcels, mut connected) = (&shared.context, Vec::new(), None);
-    while puts.recv_many(&mut parcels, usize::MAX).await > 0 {
+    let mut backoff = Backoff::default();
+    while !parcels.is_empty() || puts.recv_many(&mut parcels, usize::MAX).await > 0 {
         let batches = parcels.iter().map(|parcel| parcel.batch.clone()).collect();
         let stored = async {
             if connected.is_none() {
@@ -120,12 +139,15 @@ async fn write(
         match stored.await {
             Ok(()) => {
                 shared.count_write();
+                let mut only_copies = shared.only_copies.lock();
+                let written = parcels.len().min(only_copies.len());
+                only_copies.drain(..written);
                 parcels.drain(..).for_each(|parcel| parcel.ticket.settle());
             }
             Err(error) if context.is_once() => return Err(error),
             Err(error) => {
                 context.report(error);
-                parcels.clear();
+                sleep(backoff.next_delay()).await;
             }
         }
     }

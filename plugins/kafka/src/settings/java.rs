@@ -174,6 +174,13 @@ pub(super) fn translate(
             }
         }
     }
+    // Java takes a longest pause that is below the shortest, and librdkafka does not.
+    let longest =
+        ["reconnect.backoff.ms", "reconnect.backoff.max.ms"].map(|key| number(config, key));
+    config.set(
+        "reconnect.backoff.max.ms",
+        longest[0].max(longest[1]).unwrap_or_default().to_string(),
+    );
     match given.role {
         Role::Producer => reconcile_producer(&given, config, check),
         Role::Consumer => reconcile_consumer(config),
@@ -243,7 +250,12 @@ fn reconcile_producer(given: &Given, config: &mut ClientConfig, check: &mut Chec
 
 fn reconcile_consumer(config: &mut ClientConfig) {
     // Under the newer protocol the broker sets the session's length.
-    if config.get("group.protocol") != Some("consumer") {
+    if config.get("group.protocol") == Some("consumer") {
+        for key in ["session.timeout.ms", "heartbeat.interval.ms", "partition.assignment.strategy"]
+        {
+            config.remove(key);
+        }
+    } else {
         // This is the default of the client that Flume ships with.
         let session = number(config, "session.timeout.ms").unwrap_or(10_000);
         let poll = number(config, "max.poll.interval.ms").unwrap_or(300_000);

@@ -76,7 +76,10 @@ impl Share {
         let mut state = budget.state.lock();
         // Buffers grow to the size of reads, so many connections get small ones.
         let fair = (budget.max_bytes / 4 / state.held.len()).max(ALWAYS_ALLOWED);
-        let free = budget.max_bytes.saturating_sub(state.total).min(fair);
+        // The others do not wait for the one that overdraws, which may be slow.
+        let overdrawn =
+            state.overdrawn.filter(|other| other != id).map_or(0, |other| state.held[&other]);
+        let free = budget.max_bytes.saturating_sub(state.total - overdrawn).min(fair);
         match free.max(ALWAYS_ALLOWED.saturating_sub(state.held[id])) {
             0 if *state.overdrawn.get_or_insert(*id) == *id => Poll::Ready(OVERDRAFT_STEP),
             0 => {
@@ -124,10 +127,14 @@ mod tests {
         first.add(50_000);
         second.add(50_000);
         assert_eq!(allowance(&first), Poll::Ready(OVERDRAFT_STEP));
+        assert!(allowance(&second).is_ready());
+        second.add(50_000);
         assert_eq!(allowance(&second), Poll::Pending);
         assert_eq!(allowance(&third), Poll::Ready(ALWAYS_ALLOWED));
         assert!(first.is_in_the_way() && !third.is_in_the_way());
         drop(first);
+        assert_eq!(allowance(&second), Poll::Ready(OVERDRAFT_STEP));
+        second.keep(50_000);
         assert!(allowance(&second).is_ready() && !second.is_in_the_way());
     }
 }

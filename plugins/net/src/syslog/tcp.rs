@@ -157,6 +157,7 @@ impl Protocol {
                 Ok(_) => End::Open,
                 Err(_) => End::Broken,
             };
+            let undecoded = decoder.pending.len();
             let mut batch = decoder.decode(&self.format, intake.context().clock().now(), end);
             if !batch.is_empty() {
                 sender.iter().for_each(|(name, value)| batch.set_header(name, value));
@@ -167,7 +168,10 @@ impl Protocol {
                 count => (count * 4).clamp(SMALLEST_READ, LARGEST_READ),
             };
             decoder.pending.shrink_to(2 * (decoder.pending.len() + read_size));
-            share.keep(decoder.pending.len());
+            // Giving up an overdraft in the middle of a message would let all connections grow in turn.
+            if decoder.pending.len() < undecoded {
+                share.keep(decoder.pending.len());
+            }
         }
     }
 }

@@ -95,8 +95,8 @@ impl Endpoint {
 }
 
 fn describe(status: StatusCode, text: &[u8]) -> String {
-    // A server that turns credentials down may quote them.
-    let is_about_access = matches!(status.as_u16(), 401 | 403 | 407);
+    // A server that turns credentials or a URL down may quote them, and a URL may hold a key.
+    let is_about_access = matches!(status.as_u16(), 300..=399 | 401 | 403..=405 | 407);
     match String::from_utf8_lossy(text).trim() {
         text if text.is_empty() || is_about_access => format!("the server answered {status}"),
         text => format!("the server answered {status}: {text}"),
