@@ -39,3 +39,16 @@ fn far_more_folders_than_descriptors_each_get_their_events() {
         project.lines("out").iter().eq(numbered(0..FOLDERS).iter().flat_map(|line| [line, line]))
     );
 }
+
+#[test]
+fn settings_that_would_do_harm_are_refused() {
+    let looping = project_with_sink(
+        "type: taildir, filegroups.f: out/.*log",
+        "sink.pathManager.extension: log",
+    );
+    assert!(looping.fail("check -f agent.yaml").contains("source r1 would read its files"));
+    let hasty = project_with_sink(&tail(".*"), "sink.retention.maxAge: 7");
+    assert!(hasty.fail("check -f agent.yaml").contains("it needs a unit"));
+    let unquoted = project_with_sink(&tail(".*"), "sink.inUseSuffix: .%{host}");
+    assert!(unquoted.fail("check -f agent.yaml").contains("in single quotes"));
+}

@@ -61,7 +61,7 @@ fn guarantee(
         }
         (.., None) => "kept in the channel: no sink of this agent takes from it",
         (Some(Replay::Never), ..) => {
-            "at least once from the channel on: a crash loses only what the source had not yet confirmed, which a sender may send again"
+            "at least once from the channel on: a crash loses what has not reached the channel, unless its sender waits for an answer and sends it again"
         }
         (Some(Replay::Unnumbered), ..) => {
             "at least once: nothing is lost, but the source cannot tell which events it gets again after a crash"

@@ -27,7 +27,7 @@ impl Config {
             _ if !self.problems.is_empty() => Err(None),
             (Some(name), _) if agents.contains(&name) => Ok(name),
             (None, [only]) => Ok(*only),
-            (_, []) => Err(Some("no agent is declared: there is no line such as `a1.sources = r1`; YAML needs a name that ends in .yaml".to_owned())),
+            (_, []) => Err(Some("no agent is declared: there is no line such as `a1.sources = r1`; YAML needs a name that ends in .yaml, and `sources` below an agent's name".to_owned())),
             (Some(name), _) => Err(Some(format!("there is no agent `{name}`, only {}{}", agents.join(", "), did_you_mean(name, agents.iter().copied())))),
             (None, _) => Err(Some(format!("choose one of the agents {} with -n", agents.join(", ")))),
         };
@@ -114,6 +114,22 @@ impl<'a> Wiring<'a> {
         }
         if self.lists["sources"].is_empty() && self.lists["sinks"].is_empty() {
             self.agent.error("", "it has no source and no sink");
+        }
+        self.refuse_loops();
+    }
+
+    fn refuse_loops(&mut self) {
+        for (name, sink) in &self.plan.sinks {
+            let Some(path) = sink.sink.sample_path() else { continue };
+            for (reader, source) in &self.plan.sources {
+                if source.channels.contains(&sink.channel) && source.source.would_read(&path) {
+                    let problem = format!(
+                        "source {reader} would read its files, such as {}, and send them to it without end",
+                        path.display()
+                    );
+                    self.agent.error(&format!("sinks.{name}"), problem);
+                }
+            }
         }
     }
 

@@ -39,6 +39,11 @@ fn unseen_cause(text: &str, line: usize) -> String {
     let cause = near.find_map(|(text, number)| {
         if text.contains(['\u{a0}', '\u{3000}']) {
             Some(format!("; line {number} has a no-break or wide space in place of a plain one"))
+        } else if number == line
+            && text.contains(['{', '"'])
+            && ["%{", "${", "\\"].iter().any(|part| text.contains(part))
+        {
+            Some("; put a value with braces or backslashes in single quotes".to_owned())
         } else {
             text.trim_start_matches(' ')
                 .starts_with('\t')

@@ -15,6 +15,11 @@ pub trait Sink: Send + Sync {
     /// [`Writer::write`].
     async fn open(&self, context: Context) -> Result<Box<dyn Writer>>;
 
+    /// The absolute path of a local file such as it writes, if it writes any.
+    fn sample_path(&self) -> Option<std::path::PathBuf> {
+        None
+    }
+
     /// Whether its writers commit [`Marks`](crate::flow::Marks) with the data, and so skip replays.
     fn keeps_marks(&self) -> bool {
         false

@@ -35,6 +35,12 @@ pub trait Source: Send + Sync {
         Replay::Never
     }
 
+    /// Whether it would read a local file at this absolute path. Checking refuses a route that does
+    /// so with its own output.
+    fn would_read(&self, _path: &std::path::Path) -> bool {
+        false
+    }
+
     /// Whether the task ends by itself under `--once`. Other sources are not started then.
     fn can_end(&self) -> bool {
         false

@@ -27,6 +27,9 @@ struct FileChannel {
     capacity: usize,
     /// For `SPILLABLEMEMORY`, what `capacity` is otherwise. Its default is 100000000.
     overflow_capacity: Option<usize>,
+    /// For `SPILLABLEMEMORY`, added to `overflowCapacity`.
+    #[serde(default = "count::<10_000>")]
+    memory_capacity: usize,
     /// The most bytes that waiting events may take. The disk holds up to one file more. 0 is no limit.
     #[serde(default = "ByteSize::mib::<102_400>")]
     byte_capacity: ByteSize,
@@ -63,7 +66,6 @@ impl Plugin for FileChannel {
         "fsyncInterval",
         "use-fast-replay",
         "use-log-replay-v1",
-        "memoryCapacity",
         "overflowTimeout",
         "overflowDeactivationThreshold",
         "avgEventSize",
@@ -79,8 +81,8 @@ impl Plugin for FileChannel {
             .value::<String>("type")?
             .is_some_and(|name| name.to_lowercase().contains("spillable"))
         {
-            let in_memory = check.value("memoryCapacity")?.unwrap_or(10_000);
-            self.capacity = self.overflow_capacity.unwrap_or(100_000_000).saturating_add(in_memory);
+            self.capacity =
+                self.overflow_capacity.unwrap_or(100_000_000).saturating_add(self.memory_capacity);
             // There it limits only the part in memory.
             self.byte_capacity = ByteSize::mib::<102_400>();
         }

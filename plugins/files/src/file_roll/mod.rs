@@ -41,7 +41,7 @@ struct FileRoll {
     /// `none`, `gzip` or `zstd`. Names then end in `.gz` or `.zst`.
     #[serde(rename = "sink.compression", default)]
     compression: Compression,
-    /// Removes this sink's files this long after they are closed. 0 is never.
+    /// Removes this sink's files this long after they are closed, such as `7d`. 0 is never.
     #[serde(rename = "sink.retention.maxAge", default)]
     max_age: Seconds,
     /// Removes this sink's oldest closed files, never the newest, while they take more than this. 0 is no limit.
@@ -80,6 +80,15 @@ impl Plugin for FileRoll {
             .map_err(|error| check.error("sink.directory", error))?;
         if self.in_use_suffix.contains('/') {
             return Err(check.error("sink.inUseSuffix", "it cannot hold a slash"));
+        }
+        if self.directory.starts_with('~') {
+            return Err(
+                check.error("sink.directory", "`~` means nothing here; write `${env:HOME}`")
+            );
+        }
+        let is_bare = |age: String| age.parse::<u64>().is_ok_and(|age| age > 0);
+        if check.value("sink.retention.maxAge")?.is_some_and(is_bare) {
+            return Err(check.error("sink.retention.maxAge", "it needs a unit, as in `7d`"));
         }
         let (path_manager, serializer) = (path_manager?, serializer?);
         let (codec, suffix): (Option<Box<dyn Codec>>, _) = match self.compression {
@@ -122,6 +131,10 @@ struct Checked {
 impl Sink for Checked {
     async fn open(&self, context: Context) -> Result<Box<dyn Writer>> {
         Ok(Box::new(Roller::open(self.rolling.clone(), context.storage().clone(), context)?))
+    }
+
+    fn sample_path(&self) -> Option<std::path::PathBuf> {
+        self.rolling.naming.sample().map(Into::into)
     }
 
     fn keeps_marks(&self) -> bool {

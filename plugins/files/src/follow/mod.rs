@@ -107,6 +107,10 @@ impl Source for Following {
         Replay::ByOffset
     }
 
+    fn would_read(&self, path: &Path) -> bool {
+        self.0.groups.iter().any(|group| group.holds(path))
+    }
+
     fn can_end(&self) -> bool {
         true
     }

@@ -47,6 +47,13 @@ struct Last {
 }
 
 impl Naming {
+    /// The path of a closed file for an event with no headers.
+    pub(crate) fn sample(&self) -> Option<String> {
+        let mut place = String::new();
+        self.place.render_path(flumen_engine::Batch::from_bodies([""]).event(0), &mut place);
+        let file = NewFile { sink_started: 0, opened: 0, period_start: 0, number: 1 };
+        self.names(&place, &file).ok().map(|names| names.closed)
+    }
     fn names(&self, place: &str, file: &NewFile) -> Result<Names> {
         let own = self.path_manager.name(file);
         ensure!(
