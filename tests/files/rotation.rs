@@ -125,7 +125,7 @@ fn a_copy_that_keeps_its_old_time_waits_for_the_truncation() {
     let agent = project.start(RUN);
     project.wait_for_lines("out", 1000);
     project.write("copy", text(&numbered(0..1000)));
-    age(&project, "copy", 3600);
+    age(&project, "copy", 60);
     rename(&project, "copy", "in/app.log.1");
     eventually("the copy is seen", || {
         open_files(&agent).iter().any(|path| path.ends_with("app.log.1"))
