@@ -1,6 +1,7 @@
 //! Checking an agent: its lists of components, each component, and the edges between them.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3;
@@ -120,7 +121,9 @@ impl<'a> Wiring<'a> {
 
     fn refuse_loops(&mut self) {
         for (name, sink) in &self.plan.sinks {
-            let Some(path) = sink.sink.sample_path() else { continue };
+            // A path manager that panics is dealt with, and reported, once its sink runs.
+            let sample = catch_unwind(AssertUnwindSafe(|| sink.sink.sample_path()));
+            let Ok(Some(path)) = sample else { continue };
             for (reader, source) in &self.plan.sources {
                 if source.channels.contains(&sink.channel) && source.source.would_read(&path) {
                     let problem = format!(
