@@ -6,12 +6,23 @@
 use flumen_avro as _;
 use flumen_basic as _;
 use flumen_channels as _;
+#[cfg(feature = "elasticsearch")]
+use flumen_elasticsearch as _;
 use flumen_files as _;
 #[cfg(feature = "hdfs")]
 use flumen_hdfs as _;
 use flumen_interceptors as _;
 #[cfg(feature = "kafka")]
 use flumen_kafka as _;
+use flumen_monitor as _;
+#[cfg(feature = "mysql")]
+use flumen_mysql as _;
 use flumen_net as _;
+#[cfg(feature = "rabbitmq")]
+use flumen_rabbitmq as _;
+#[cfg(feature = "redis")]
+use flumen_redis as _;
+#[cfg(feature = "sql")]
+use flumen_sql as _;
 
 pub use flumen_engine::cli::main;

@@ -7,7 +7,8 @@ use std::process::Command;
 use flumen_engine::testkit::{shared_file, shared_path};
 use serde_json::Value;
 
-use crate::support::java::{Peer, Server};
+use crate::support::java::Peer;
+use crate::support::server::Server;
 use crate::support::{Project, visible_files};
 
 const ONCE: &str = "agent -f a.yaml --once";

@@ -7,7 +7,8 @@ use flumen_engine::pattern::Pattern;
 use flumen_engine::time::{DatePattern, Zone};
 
 use crate::support::Project;
-use crate::support::java::{Peer, run};
+use crate::support::java::Peer;
+use crate::support::server::run;
 
 /// Java must give the same answer as `ours` for each pattern and text.
 fn compare(kind: &str, cases: &[(String, String)], ours: impl Fn(&str, &str) -> String) {

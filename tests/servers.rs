@@ -2,7 +2,10 @@
 
 use std::net::TcpStream;
 
-use crate::support::java::{Peer, Server};
+use crate::support::java::Peer;
+#[cfg(any(feature = "mysql", feature = "sql"))]
+use crate::support::mysql::{Flavour, MySql};
+use crate::support::server::Server;
 use crate::support::{Project, free_port};
 
 #[test]
@@ -21,4 +24,16 @@ fn a_java_server_ends_when_it_is_dropped() {
     server.wait_for_port(port);
     drop(server);
     assert!(TcpStream::connect(("127.0.0.1", port)).is_err());
+}
+
+#[cfg(any(feature = "mysql", feature = "sql"))]
+#[test]
+fn a_database_server_keeps_its_data_when_it_is_killed() {
+    for flavour in [Flavour::MariaDb, Flavour::MySql] {
+        let Some(mut server) = MySql::start(flavour, &[]) else { continue };
+        server.query("CREATE DATABASE kept; FLUSH LOGS");
+        server.kill();
+        server.resume();
+        assert_eq!(server.query("SHOW DATABASES LIKE 'kept'"), ["kept"]);
+    }
 }

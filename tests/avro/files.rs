@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::{bodies, sequence};
 use crate::support::Project;
-use crate::support::java::{Peer, run};
+use crate::support::java::Peer;
+use crate::support::server::run;
 
 const CODECS: [&str; 6] = ["null", "deflate", "snappy", "zstandard", "bzip2", "xz"];
 

@@ -6,7 +6,8 @@ use flumen_engine::testkit::shared_file;
 use serde_json::{Value, json};
 
 use super::{Collector, MEMORY, bodies, events};
-use crate::support::java::{Peer, Server, run};
+use crate::support::java::Peer;
+use crate::support::server::{Server, run};
 use crate::support::{Project, free_port, numbered, text};
 
 /// Flume takes each flow from one flumen sink, and hands it back to one flumen source.

@@ -9,7 +9,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, OnceLock};
 
 use crate::support::free_port;
-use crate::support::java::{Peer, Server, run, shared_folder};
+use crate::support::java::Peer;
+use crate::support::server::{Server, run, shared_folder};
 
 /// That of the user `ann` and of the stores.
 pub const PASSWORD: &str = "open-sesame";

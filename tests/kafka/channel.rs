@@ -1,6 +1,7 @@
 use super::source::{STATIC_MEMBER, kill_while_copying};
 use super::*;
-use crate::support::java::{Peer, Server};
+use crate::support::java::Peer;
+use crate::support::server::Server;
 use crate::support::{numbered, text};
 
 fn channel(broker: &Broker, topic: &str, more: &str) -> String {

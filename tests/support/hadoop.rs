@@ -8,7 +8,8 @@ use std::sync::OnceLock;
 
 use flumen_engine::testkit::eventually;
 
-use super::java::{Peer, Server, shared_folder};
+use super::java::Peer;
+use super::server::{Server, shared_folder};
 use super::{Project, free_port};
 
 pub struct Hadoop {

@@ -3,6 +3,9 @@
 #[cfg(feature = "hdfs")]
 pub mod hadoop;
 pub mod java;
+#[cfg(any(feature = "mysql", feature = "sql"))]
+pub mod mysql;
+pub mod server;
 
 use std::fs;
 use std::io::Write;

@@ -1,0 +1,1 @@
+//! The elasticsearch sink for flumen, for OpenSearch too.

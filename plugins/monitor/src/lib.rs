@@ -1,0 +1,1 @@
+//! The monitoring port of flumen: metrics, health and a live page.

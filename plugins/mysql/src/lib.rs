@@ -1,0 +1,1 @@
+//! MySQL and MariaDB change capture for flumen.

@@ -1,0 +1,1 @@
+//! The rabbitmq source and sink for flumen.

@@ -1,0 +1,1 @@
+//! The redis source and sink for flumen.

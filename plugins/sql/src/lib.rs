@@ -1,0 +1,1 @@
+//! The sql sink for flumen: SQLite, MySQL, MariaDB and PostgreSQL.
