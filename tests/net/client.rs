@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
+use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
 use super::Server;
@@ -59,4 +60,10 @@ impl Message {
 /// Flume's JSON for events with these bodies.
 pub fn array(bodies: &[String]) -> String {
     bodies.iter().map(|body| json!({"body": body})).collect::<Value>().to_string()
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }

@@ -3,22 +3,15 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::write::GzEncoder;
 use flumen_engine::testkit::{eventually, shared_file};
 use serde_json::{Value, json};
 
-use super::client::{Client, array};
+use super::client::{Client, array, gzip};
 use super::{MEMORY, Server, TO_FILES, problems, run, write_config};
 use crate::support::{Project, Signal, lacks, numbered};
 
 const HTTP: &str = "type: http, port: PORT";
 const GZIP: &str = "Content-Encoding: gzip\r\n";
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
-}
 
 /// The status and the events of a recorded case, mended where flumen differs on purpose.
 fn expected(case: &Value) -> (u16, Vec<Value>) {
@@ -37,6 +30,7 @@ fn expected(case: &Value) -> (u16, Vec<Value>) {
             (200, vec![json!({"headers": {}, "body": "x"})])
         }
         200 if case["config"]["handler.maxBlobLength"].is_number() => (413, vec![]),
+        200 if request == r#"[{"Body":"x"}]"# => (400, vec![]),
         200 if kind.ends_with("octet-stream") => blob(events[0]["headers"].clone()),
         500 if case["config"].as_object().is_some_and(|keys| keys.len() == 1) => {
             blob(if case["path"] == "/" { json!({}) } else { json!({"p": "1", "q": "x"}) })

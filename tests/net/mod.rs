@@ -1,6 +1,8 @@
 //! The network sources and sinks.
 
 mod client;
+mod exceptionless;
+mod http_logs;
 mod http_sink;
 mod http_source;
 mod limits;

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use bytes::Bytes;
-use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use flumen_engine::config::ByteSize;
 use http_body_util::BodyExt;
 use hyper::StatusCode;
@@ -29,12 +29,21 @@ pub async fn read(
     match encoding.as_deref() {
         None | Some(b"" | b"identity") => Ok(sent),
         Some(b"gzip" | b"x-gzip") => inflate(MultiGzDecoder::new(&sent[..]), limit, share).await,
-        Some(b"deflate") => inflate(ZlibDecoder::new(&sent[..]), limit, share).await,
+        Some(b"deflate") if is_zlib(&sent) => {
+            inflate(ZlibDecoder::new(&sent[..]), limit, share).await
+        }
+        Some(b"deflate") => inflate(DeflateDecoder::new(&sent[..]), limit, share).await,
         Some(_) => Err(Refusal::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             "the Content-Encoding is neither gzip nor deflate",
         )),
     }
+}
+
+/// HTTP's `deflate` means zlib's format, but .NET leaves out its header.
+fn is_zlib(body: &[u8]) -> bool {
+    let header = body.first_chunk().map_or(0, |header| u16::from_be_bytes(*header));
+    header & 0x0F00 == 0x0800 && header.is_multiple_of(31)
 }
 
 async fn receive(mut body: Incoming, limit: ByteSize) -> Result<Bytes, Refusal> {

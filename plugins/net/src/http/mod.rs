@@ -32,10 +32,13 @@
 
 mod blob;
 mod body;
+mod exceptionless;
 mod handler;
 mod json;
+mod keys;
+mod logs;
 mod sink;
 mod source;
 
 pub use handler::{HttpHandler, Refusal, Request};
-pub use hyper::StatusCode;
+pub use hyper::{Response, StatusCode};

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flumen_engine::config::{ByteSize, Check, Invalid};
+use flumen_engine::config::{ByteSize, Check, Invalid, Secret};
 use flumen_engine::plugin::{Intake, Plugin, Source, Task};
 use flumen_engine::{Result, async_trait};
 use http_body_util::Full;
 use hyper::body::{Body, Incoming};
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{
+    ALLOW, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
+};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode};
@@ -18,7 +20,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 
-use super::{HttpHandler, Refusal, Request, body};
+use super::{HttpHandler, Refusal, Request, body, keys};
 use crate::Stream;
 use crate::listen::{Address, Connection, Listener, ListenerSettings, Socket};
 
@@ -41,6 +43,9 @@ struct Settings {
     /// The HTTP handler that reads requests; without it, `json`. Its settings go below this key.
     #[serde(rename = "handler")]
     _handler: Option<String>,
+    /// A list of keys. A request that shows none of them gives 401. Without it, none is asked for.
+    #[serde(rename = "handler.apiKeys")]
+    keys: Option<Vec<Secret>>,
     /// The largest body, both as it is sent and decompressed. A larger one gives 413.
     #[serde(default = "ByteSize::mib::<32>")]
     max_request_size: ByteSize,
@@ -57,6 +62,7 @@ struct HttpSource {
 
 struct Service {
     handler: Box<dyn HttpHandler>,
+    keys: Vec<Secret>,
     limit: ByteSize,
 }
 
@@ -78,7 +84,13 @@ impl Plugin for Settings {
                            `require-client-cert`";
             return Err(check.error("SslContextFactory", problem));
         }
-        let service = Arc::new(Service { handler: handler?, limit: self.max_request_size });
+        let keys = self.keys.unwrap_or_default();
+        if keys.is_empty() && check.has("handler.apiKeys") {
+            return Err(
+                check.error("handler.apiKeys", "it lists no key, which would let anyone in")
+            );
+        }
+        let service = Arc::new(Service { handler: handler?, keys, limit: self.max_request_size });
         Ok(Box::new(HttpSource { listener: listener?, service }))
     }
 }
@@ -128,41 +140,54 @@ impl Service {
         request: hyper::Request<Incoming>,
         connection: &Connection,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
-        let stored = self.store(request, connection).await;
+        let (head, body) = request.into_parts();
+        let only_looks = matches!(head.method, Method::GET | Method::HEAD) && body.is_end_stream();
+        if only_looks && head.uri == HEALTH_PATH {
+            connection.share.keep(0);
+            return Ok(Response::default());
+        }
+        let hides_keys = !self.keys.is_empty();
+        let mut request = Request { head, body: Bytes::new(), peer: connection.peer, hides_keys };
+        let stored = self.store(&mut request, body, connection).await;
         connection.share.keep(0);
-        Ok(stored.map_or_else(|refusal| refuse(refusal, connection), |()| Response::default()))
+        let mut answer =
+            stored.map_or_else(|refusal| refuse(refusal, connection), |()| Response::default());
+        self.handler.answer(&request, &mut answer);
+        Ok(answer.map(Full::new))
     }
 
     async fn store(
         &self,
-        request: hyper::Request<Incoming>,
-        Connection { intake, share, peer, .. }: &Connection,
+        request: &mut Request,
+        body: Incoming,
+        Connection { intake, share, .. }: &Connection,
     ) -> Result<(), Refusal> {
-        let (head, body) = request.into_parts();
         let only = |status| Err(Refusal::new(status, "only POST and GET are served"));
-        match head.method {
-            Method::GET | Method::HEAD if head.uri == HEALTH_PATH && body.is_end_stream() => {
-                return Ok(());
-            }
+        match request.head.method {
             Method::POST | Method::GET => {}
+            Method::OPTIONS if self.handler.serves_browsers() => return Ok(()),
             Method::OPTIONS | Method::TRACE => return only(StatusCode::FORBIDDEN),
             _ => return only(StatusCode::METHOD_NOT_ALLOWED),
         }
-        let body = tokio::select! {
+        // Before the body is read, so that a stranger's is neither held nor decompressed.
+        keys::admit(&self.keys, &request.head)?;
+        request.body = tokio::select! {
             biased;
-            body = body::read(&head.headers, body, self.limit, share) => body?,
+            body = body::read(&request.head.headers, body, self.limit, share) => body?,
             () = intake.stopped() => {
                 return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the source is stopping"));
             }
         };
-        let batch = self.handler.events(&Request { head, body, peer: *peer }).map_err(|error| {
+        let batch = self.handler.events(request);
+        request.body = Bytes::new();
+        let batch = batch.map_err(|error| {
             error.downcast().unwrap_or_else(|error| Refusal::new(StatusCode::BAD_REQUEST, error))
         })?;
         intake.offer(batch).await.map_err(|why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))
     }
 }
 
-fn refuse(Refusal { status, reason }: Refusal, connection: &Connection) -> Response<Full<Bytes>> {
+fn refuse(Refusal { status, reason }: Refusal, connection: &Connection) -> Response<Bytes> {
     let peer = connection.peer;
     connection.intake.context().report(format_args!("{peer} was answered {status}: {reason:.300}"));
     let (text, advice) = match status {
@@ -171,9 +196,10 @@ fn refuse(Refusal { status, reason }: Refusal, connection: &Connection) -> Respo
             ("the events cannot be stored now; send them again", Some((RETRY_AFTER, "1")))
         }
         StatusCode::METHOD_NOT_ALLOWED => (reason.as_str(), Some((ALLOW, "GET, POST"))),
+        StatusCode::UNAUTHORIZED => (reason.as_str(), Some((WWW_AUTHENTICATE, "Bearer"))),
         _ => (reason.as_str(), None),
     };
-    let mut response = Response::new(Full::from(format!("{text}\n")));
+    let mut response = Response::new(Bytes::from(format!("{text}\n")));
     *response.status_mut() = status;
     let plain = [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
     for (name, value) in plain.into_iter().chain(advice) {

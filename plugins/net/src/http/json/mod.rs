@@ -1,20 +1,20 @@
 //! Flume's JSON for events.
 
-mod reader;
+pub mod reader;
+pub mod values;
 
 use std::borrow::Cow;
 
-use anyhow::bail;
 use flumen_engine::config::{Check, Invalid};
-use flumen_engine::lines::Charset;
 use flumen_engine::plugin::Plugin;
 use flumen_engine::{Batch, BatchBuilder, MAX_HEADERS, Result};
-use hyper::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{HttpHandler, Refusal, Request};
-use reader::{Malformed, Reader, Text};
+use super::{HttpHandler, Request};
+use reader::{Malformed, Reader};
+
+const OTHER_JSON: &str = "for any other JSON, set `handler = ndjson` on the source";
 
 /// Reads an array of events: `[{"headers": {"name": "value"}, "body": "text"}]`. This is the default.
 ///
@@ -35,21 +35,7 @@ impl Plugin for Json {
 
 impl HttpHandler for Json {
     fn events(&self, request: &Request) -> Result<Batch> {
-        let (charset, mark) = charset(request)?.for_stream(request.body());
-        Ok(parse(&charset.decode(&request.body()[mark..]))?)
-    }
-}
-
-fn charset(request: &Request) -> Result<Charset> {
-    let parameters = request.header("content-type").unwrap_or_default().split(';');
-    let mut parameters = parameters.filter_map(|parameter| parameter.split_once('='));
-    let Some((_, name)) = parameters.find(|(key, _)| key.trim().eq_ignore_ascii_case("charset"))
-    else {
-        return Ok(Charset::default());
-    };
-    match Charset::try_from(name.trim_matches([' ', '"']).to_owned()) {
-        Ok(charset) => Ok(charset),
-        Err(problem) => bail!(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, problem)),
+        Ok(parse(&request.text()?)?)
     }
 }
 
@@ -65,16 +51,28 @@ struct Headers<'a> {
 fn parse(json: &[u8]) -> Result<Batch, Malformed> {
     let (mut reader, mut builder) = (Reader::new(json), BatchBuilder::with_capacity(json.len()));
     let mut headers = Headers::default();
+    if reader.peek() == Some(b'{') {
+        return Err(reader.expected(&format!("an array of events; {OTHER_JSON}")));
+    }
     reader.array("an array of events", |reader| {
-        let (mut body, mut has_headers) = (Text::default(), false);
+        let (mut body, mut has_headers, mut has_unknown_fields) = (None, false, false);
         reader.object("an event, which is an object", |reader, key| match &*key.bytes() {
-            b"body" => reader.scalar().map(|text| body = text.unwrap_or_default()),
+            b"body" => reader.scalar().map(|text| body = text),
             b"headers" => {
                 has_headers = true;
                 headers.read(reader)
             }
-            _ => reader.skip(),
+            _ => {
+                has_unknown_fields = true;
+                reader.skip()
+            }
         })?;
+        // Flume stores an empty event, and so loses all that was sent.
+        if body.is_none() && has_unknown_fields {
+            let problem = format!("an event has unknown fields and no `body`; {OTHER_JSON}");
+            return Err(reader.malformed(problem));
+        }
+        let body = body.unwrap_or_default();
         if !has_headers && !headers.list.is_empty() {
             headers.clear();
         }

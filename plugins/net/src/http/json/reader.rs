@@ -140,6 +140,15 @@ impl<'a> Reader<'a> {
         Ok(Some(text).filter(|text| !(may_be_null && text.written == b"null")))
     }
 
+    /// Any value, as it was written.
+    #[inline]
+    pub fn value(&mut self) -> Result<&'a [u8], Malformed> {
+        self.peek();
+        let start = self.rest;
+        self.skip()?;
+        Ok(&start[..start.len() - self.rest.len()])
+    }
+
     /// Moves past any value.
     pub fn skip(&mut self) -> Result<(), Malformed> {
         if self.depth == DEEPEST {

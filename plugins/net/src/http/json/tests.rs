@@ -63,6 +63,8 @@ fn an_error_has_its_place_and_cause() {
     for (json, problem) in [
         ("[\n {\"body\": {}}]".to_owned(), "line 2, column 11: expected a string"),
         (r#"[{"body":"\x"}]"#.to_owned(), "column 11: expected an escape"),
+        (r#"[{"msg":"x"}]"#.to_owned(), "no `body`; for any other JSON, set `handler = ndjson`"),
+        (r#"{"msg":"x"}"#.to_owned(), "events; for any other JSON, set `handler = ndjson`"),
         (String::new(), "expected an array of events, but it ends"),
         (format!("[{{x:{}", "[".repeat(100_000)), "nested more than 200 deep"),
         (format!("[{{headers:{{{}}}}}]", many.join(",")), "over 1000 headers"),
