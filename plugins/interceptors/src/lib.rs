@@ -8,6 +8,7 @@ mod failure;
 mod header_filter;
 mod host;
 mod json;
+mod level_range;
 mod regex_extractor;
 mod regex_filter;
 mod remove_header;

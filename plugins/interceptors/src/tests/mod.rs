@@ -3,6 +3,7 @@
 mod access_log;
 mod built_in;
 mod flume;
+mod level_range;
 
 use flumen_engine::plugin::Interceptor;
 use flumen_engine::testkit::build;
