@@ -157,9 +157,9 @@ impl Outlet {
         for mut parcel in parcels {
             resume.skip_delivered(&mut parcel.batch);
             *count += 1;
-            // Refused events are told apart by their origin.
+            // Refused events are told apart by their origin, and a sink may make ids of it.
             if parcel.batch.origin().is_none() {
-                parcel.batch.set_origin(*count, 0);
+                parcel.batch.set_origin(crate::new_stream(), 0);
                 parcel.batch.set_route(0);
             }
             ready.insert((*count, 0), Piece { parcel, cut: 0 });
