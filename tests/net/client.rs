@@ -18,7 +18,11 @@ pub struct Message {
 }
 
 impl Client {
-    pub fn of(server: &Server) -> Self {
+    pub fn at(port: u16) -> Self {
+        Self(BufReader::new(TcpStream::connect(("127.0.0.1", port)).unwrap()))
+    }
+
+    pub(super) fn of(server: &Server) -> Self {
         Self(BufReader::new(server.connect()))
     }
 

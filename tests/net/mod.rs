@@ -1,12 +1,13 @@
 //! The network sources and sinks.
 
-mod client;
+pub mod client;
 mod exceptionless;
 mod http_logs;
 mod http_sink;
 mod http_source;
 mod limits;
 mod netcat;
+pub mod receiver;
 mod syslog;
 mod tls;
 

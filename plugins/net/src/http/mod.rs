@@ -32,6 +32,7 @@
 
 mod blob;
 mod body;
+pub mod client;
 mod exceptionless;
 mod handler;
 mod json;
