@@ -5,6 +5,8 @@ pub mod hadoop;
 pub mod java;
 #[cfg(any(feature = "mysql", feature = "sql"))]
 pub mod mysql;
+#[cfg(feature = "elasticsearch")]
+pub mod opensearch;
 pub mod server;
 
 use std::fs;

@@ -30,7 +30,7 @@ const LACKING: &[Lacking] = &[
     sink("Solr", &["morphline_solr", "MorphlineSolrSink", "MorphlineSink"], RELAY_OUT),
     sink("Kudu", &["kudu", "KuduSink"], RELAY_OUT),
     sink("Kite dataset", &["DatasetSink"], RELAY_OUT),
-    sink("Elasticsearch", &["elasticsearch", "ElasticSearchSink"], RELAY_OUT),
+    sink("Elasticsearch transport", &["ElasticSearchSink"], "`elasticsearch` uses the HTTP port"),
     sink("Spark", &["SparkSink"], RELAY_OUT),
     channel("JDBC", &["jdbc", "JdbcChannel"], "`file` is as durable"),
     channel("pseudo-transactional", &["PseudoTxnMemoryChannel"], "use `memory`"),
