@@ -26,3 +26,24 @@ use flumen_redis as _;
 use flumen_sql as _;
 
 pub use flumen_engine::cli::main;
+
+flumen_engine::inventory::submit!(flumen_engine::plugin::Unavailable { advise: left_out });
+
+/// Names the Cargo feature that a missing component needs.
+fn left_out(_kind: &str, name: &str) -> Option<String> {
+    const FEATURES: [(&str, bool); 7] = [
+        ("elasticsearch", cfg!(feature = "elasticsearch")),
+        ("hdfs", cfg!(feature = "hdfs")),
+        ("kafka", cfg!(feature = "kafka")),
+        ("mysql", cfg!(feature = "mysql")),
+        ("rabbitmq", cfg!(feature = "rabbitmq")),
+        ("redis", cfg!(feature = "redis")),
+        ("sql", cfg!(feature = "sql")),
+    ];
+    let name = name.to_lowercase().replace("opensearch", "elasticsearch");
+    let is_built_in = !name.contains('.') || name.starts_with("org.apache.flume.");
+    let (feature, is_on) =
+        FEATURES.iter().find(|(feature, _)| name.split(['.', '_']).any(|part| part == *feature))?;
+    (is_built_in && !is_on)
+        .then(|| format!("this flumen was built without it; build with `--features {feature}`"))
+}

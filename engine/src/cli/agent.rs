@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
@@ -82,6 +83,8 @@ async fn serve(
     if !arguments.once {
         tracing::info!("agent {name} is running, with its state in {}", state_dir.display());
     }
+    // With no service manager this does nothing, and one that is gone is no reason to stop.
+    _ = sd_notify::notify(&[NotifyState::Ready]);
     let is_finished = loop {
         tokio::select! {
             _ = terminate.recv() => break false,
@@ -98,6 +101,7 @@ async fn serve(
             Err(error) => tracing::error!("the old config keeps running: {error:#}"),
         }
     };
+    _ = sd_notify::notify(&[NotifyState::Stopping]);
     let summary = agent.shutdown().await;
     let line = describe(&summary, started.elapsed());
     if arguments.once {

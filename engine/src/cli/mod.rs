@@ -3,9 +3,12 @@
 mod agent;
 mod check;
 mod components;
+mod convert;
 mod log;
+mod manuals;
 mod queue;
 mod state_dir;
+mod trial;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
@@ -32,10 +35,22 @@ enum Builtin {
     Agent(agent::Arguments),
     /// Report every problem in a config, and what each route guarantees
     Check(check::Arguments),
+    /// Show what a source's interceptors and selector do with the lines of standard input
+    Try(trial::Arguments),
+    /// Print a config as YAML
+    Convert(ConfigArguments),
     /// List the components, or show the settings of one
     Components(components::Arguments),
     /// Show, verify or dump channels and dead letters, or send dead letters again
     Queue(queue::Arguments),
+    /// Print a shell's script for completing commands
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man {
+        /// Write a page for each command into this folder instead
+        #[arg(long, value_name = "DIR")]
+        folder: Option<PathBuf>,
+    },
     /// Print the version
     Version,
 }
@@ -92,9 +107,7 @@ impl ConfigArguments {
 
 /// Runs the command that the process was started with, with every plugin that is linked in.
 pub fn main() -> ExitCode {
-    let added = || inventory::iter::<Command>.into_iter();
-    let definition = Cli::command().subcommands(added().map(|command| (command.definition)()));
-    let matches = definition.get_matches_from(std::env::args_os().filter_map(from_flume_ng));
+    let matches = definition().get_matches_from(std::env::args_os().filter_map(from_flume_ng));
     log::install();
     let chosen = matches.subcommand().and_then(|(name, own)| {
         Some((added().find(|command| (command.definition)().get_name() == name)?, own))
@@ -122,10 +135,24 @@ pub fn main() -> ExitCode {
     }
 }
 
+fn added() -> impl Iterator<Item = &'static Command> {
+    inventory::iter::<Command>.into_iter()
+}
+
+fn definition() -> clap::Command {
+    let mut commands: Vec<_> = added().map(|command| (command.definition)()).collect();
+    commands.sort_by(|one, other| one.get_name().cmp(other.get_name()));
+    Cli::command().subcommands(commands)
+}
+
 fn run(command: Builtin) -> Result<()> {
     match command {
         Builtin::Agent(arguments) => agent::run(arguments),
         Builtin::Check(arguments) => check::run(&arguments),
+        Builtin::Try(arguments) => trial::run(&arguments),
+        Builtin::Convert(arguments) => convert::run(&arguments),
+        Builtin::Completions { shell } => manuals::completions(shell, definition()),
+        Builtin::Man { folder } => manuals::man(folder.as_deref(), definition()),
         Builtin::Components(arguments) => components::run(&arguments),
         Builtin::Queue(arguments) => queue::run(&arguments),
         Builtin::Version => {

@@ -29,6 +29,10 @@ pub(crate) struct Findings {
     comments: RefCell<BTreeMap<Place, bool>>,
     /// The lists that YAML left out. Their order is part of what a component runs on.
     implied: RefCell<BTreeMap<String, String>>,
+    /// The keys that were read as lists of names.
+    pub(super) lists: RefCell<BTreeSet<String>>,
+    /// Each value as its reader took it, before substitution.
+    pub(super) decoded: RefCell<BTreeMap<String, String>>,
 }
 
 impl Findings {
@@ -188,6 +192,7 @@ impl<'a> Check<'a> {
     /// The names that `key` lists. In YAML the list may be left out: it is the keys below `key`.
     pub fn names(&mut self, key: &str) -> Result<Vec<String>, Invalid> {
         let listed: Option<Vec<String>> = self.value(key)?;
+        self.findings.lists.borrow_mut().insert(self.key(key));
         let is_implied = listed.is_none();
         let mut names = listed.unwrap_or_else(|| self.config.names_below(&self.key(key)));
         let mut seen = BTreeSet::new();

@@ -90,6 +90,7 @@ impl<'a> Node<'a> {
             self.config.entries.get(&self.key).ok_or_else(|| Error::NoValue(self.key.clone()))?;
         self.findings.mark_read(&self.key);
         let text = self.decode(entry);
+        self.findings.decoded.borrow_mut().entry(self.key.clone()).or_insert_with(|| text.clone());
         let error = |message: String| Error::Value { key: Some(self.key.clone()), message };
         if text.contains(char::REPLACEMENT_CHARACTER) {
             return Err(error("the value is not valid UTF-8; save the file as UTF-8".to_owned()));

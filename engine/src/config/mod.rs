@@ -5,6 +5,7 @@
 //! [`Report`] of every problem. None of this touches the network or creates a file.
 
 mod check;
+mod convert;
 mod deserialize;
 mod guarantee;
 mod loose;

@@ -18,6 +18,7 @@ pub struct Plan {
 pub(crate) struct SourcePlan {
     pub source: Arc<dyn Source>,
     pub interceptors: Arc<[Box<dyn Interceptor>]>,
+    pub interceptor_names: Vec<String>,
     pub selector: Arc<dyn Selector>,
     pub channels: Vec<String>,
     /// A digest of the settings that decide where an event goes.

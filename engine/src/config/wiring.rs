@@ -23,6 +23,12 @@ impl Config {
     /// Checks the agent called `name`, or the only one. There is a plan unless there is an error.
     pub fn check(&self, name: Option<&str>) -> (Option<Plan>, Report) {
         let findings = Findings::default();
+        let plan = self.wire(name, &findings);
+        let report = findings.into_report(self);
+        (plan.filter(|_| report.errors == 0), report)
+    }
+
+    pub(super) fn wire(&self, name: Option<&str>, findings: &Findings) -> Option<Plan> {
         let agents = self.agents();
         let chosen = match (name, &agents[..]) {
             _ if !self.problems.is_empty() => Err(None),
@@ -32,29 +38,27 @@ impl Config {
             (Some(name), _) => Err(Some(format!("there is no agent `{name}`, only {}{}", agents.join(", "), did_you_mean(name, agents.iter().copied())))),
             (None, _) => Err(Some(format!("choose one of the agents {} with -n", agents.join(", ")))),
         };
-        let plan = chosen
+        chosen
             .map_err(|message| message.map(|message| findings.add(Problem::error(None, message))))
             .ok()
             .map(|name| {
                 let mut wiring = Wiring::new(Check::new(
                     self,
-                    &findings,
+                    findings,
                     name.to_owned(),
                     format!("agent {name}"),
                 ));
                 wiring.build_all();
                 Unread {
                     config: self,
-                    findings: &findings,
+                    findings,
                     agent: name,
                     agents: &agents,
                     lists: &wiring.lists,
                 }
                 .report();
                 wiring.plan
-            });
-        let report = findings.into_report(self);
-        (plan.filter(|_| report.errors == 0), report)
+            })
     }
 }
 
@@ -233,8 +237,8 @@ impl<'a> Wiring<'a> {
             .clone()
             .with_members(channels.clone())
             .plugin::<dyn Selector>("selector", Some(DEFAULT_SELECTOR))?;
-        names?;
         Ok(SourcePlan {
+            interceptor_names: names?,
             source: source?.into(),
             interceptors: interceptors.into_iter().collect::<Result<_, _>>()?,
             route: if selector.is_repeatable() {

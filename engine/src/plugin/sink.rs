@@ -4,7 +4,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Kind;
-use crate::{Batch, Context, Refusals, Result, async_trait};
+use crate::{Batch, Context, Event, Refusals, Result, async_trait};
 
 /// Sends events out.
 #[async_trait]
@@ -17,6 +17,12 @@ pub trait Sink: Send + Sync {
 
     /// The absolute path of a local file such as it writes, if it writes any.
     fn sample_path(&self) -> Option<std::path::PathBuf> {
+        None
+    }
+
+    /// Where `event` would go, such as a path or `topic orders`, for `flumen try` to show. It must
+    /// touch nothing.
+    fn destination(&self, _event: Event<'_>) -> Option<String> {
         None
     }
 

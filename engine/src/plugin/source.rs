@@ -41,6 +41,11 @@ pub trait Source: Send + Sync {
         false
     }
 
+    /// The headers that its settings give an event, for `flumen try`.
+    fn sample_headers(&self) -> &[(String, String)] {
+        &[]
+    }
+
     /// Whether the task ends by itself under `--once`. Other sources are not started then.
     fn can_end(&self) -> bool {
         false

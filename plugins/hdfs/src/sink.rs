@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use flumen_engine::plugin::{Commit, Outcome, Sink, Writer};
 use flumen_engine::storage::Storage;
-use flumen_engine::{Batch, Context, Result, async_trait};
+use flumen_engine::{Batch, Context, Event, Result, async_trait};
 use flumen_files::roller::{Roller, Rolling};
 use tokio::sync::Mutex;
 
@@ -48,6 +48,10 @@ impl Sink for HdfsSink {
             writer.roller()?;
         }
         Ok(Box::new(writer))
+    }
+
+    fn destination(&self, event: Event<'_>) -> Option<String> {
+        self.rolling.naming.first_path(event)
     }
 
     fn keeps_marks(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use flumen_engine::config::{Check, Invalid, yes};
 use flumen_engine::plugin::{Commit, Outcome, Plugin, Sink, Writer};
 use flumen_engine::template::Template;
-use flumen_engine::{Batch, Context, Result, async_trait};
+use flumen_engine::{Batch, Context, Event, Result, async_trait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::Mutex;
@@ -90,6 +90,10 @@ impl Sink for Built {
     async fn open(&self, context: Context) -> Result<Box<dyn Writer>> {
         let producer = Arc::new(Mutex::new(Producer::new(self.0.clone(), context)?));
         Ok(Box::new(Open { producer, written: Vec::new() }))
+    }
+
+    fn destination(&self, event: Event<'_>) -> Option<String> {
+        Some(format!("topic {}", self.0.addressing.topic_of(event)))
     }
 }
 

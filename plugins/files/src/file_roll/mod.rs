@@ -5,7 +5,7 @@ use std::time::Duration;
 use flumen_engine::config::{ByteSize, Check, Invalid, Seconds, count};
 use flumen_engine::plugin::{PathManager, Plugin, Serializer, Sink, Writer};
 use flumen_engine::template::Template;
-use flumen_engine::{Context, Result, async_trait};
+use flumen_engine::{Batch, Context, Event, Result, async_trait};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -134,7 +134,11 @@ impl Sink for Checked {
     }
 
     fn sample_path(&self) -> Option<std::path::PathBuf> {
-        self.rolling.naming.sample().map(Into::into)
+        self.destination(Batch::from_bodies([""]).event(0)).map(Into::into)
+    }
+
+    fn destination(&self, event: Event<'_>) -> Option<String> {
+        self.rolling.naming.first_path(event)
     }
 
     fn keeps_marks(&self) -> bool {

@@ -111,6 +111,10 @@ impl Source for Following {
         self.0.groups.iter().any(|group| group.holds(path))
     }
 
+    fn sample_headers(&self) -> &[(String, String)] {
+        self.0.groups.first().map_or(&[], |group| &group.headers)
+    }
+
     fn can_end(&self) -> bool {
         true
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use flumen_engine::Event;
 use flumen_engine::plugin::{NewFile, PathManager};
 use flumen_engine::storage::{Changes, Journal, Storage};
 use flumen_engine::template::Template;
@@ -47,13 +48,16 @@ struct Last {
 }
 
 impl Naming {
-    /// The path of a closed file for an event with no headers.
-    pub(crate) fn sample(&self) -> Option<String> {
+    /// The path, once closed, of the first file of a sink that starts with `event`.
+    pub fn first_path(&self, event: Event<'_>) -> Option<String> {
         let mut place = String::new();
-        self.place.render_path(flumen_engine::Batch::from_bodies([""]).event(0), &mut place);
-        let file = NewFile { sink_started: 0, opened: 0, period_start: 0, number: 1 };
+        self.place.render_path(event, &mut place);
+        let opened = event.received();
+        let period_start = self.path_manager.period(event.time()).map_or(opened, |time| time.start);
+        let file = NewFile { sink_started: opened, opened, period_start, number: 1 };
         self.names(&place, &file).ok().map(|names| names.closed)
     }
+
     fn names(&self, place: &str, file: &NewFile) -> Result<Names> {
         let own = self.path_manager.name(file);
         ensure!(
