@@ -5,6 +5,8 @@ mod commands;
 mod config;
 #[cfg(all(feature = "hdfs", feature = "kafka"))]
 mod corpus;
+#[cfg(feature = "elasticsearch")]
+mod elasticsearch;
 mod exec;
 mod files;
 mod flows;
@@ -16,6 +18,8 @@ mod java_patterns;
 mod kafka;
 mod net;
 mod operating;
+mod packages;
 mod samples;
 mod servers;
 mod support;
+mod tools;
