@@ -11,6 +11,7 @@ mod context;
 mod event;
 pub mod flow;
 mod heap;
+pub mod json;
 pub mod lines;
 pub mod metrics;
 pub mod pattern;

@@ -1,10 +1,9 @@
 //! Interceptors for bodies that are JSON.
 
-pub mod fields;
-
 use std::collections::BTreeMap;
 
 use flumen_engine::config::{Check, Invalid};
+pub use flumen_engine::json as fields;
 use flumen_engine::plugin::{Interceptor, Plugin};
 use flumen_engine::{Batch, Refusals};
 use schemars::JsonSchema;

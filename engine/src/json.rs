@@ -5,7 +5,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::failure::Cause;
+/// Why a text or a field in it cannot be read.
+pub type Cause = &'static str;
 
 const DEEPEST: usize = 500;
 const NOT_JSON: Cause = "the body is not valid JSON";
@@ -46,6 +47,30 @@ pub fn find<'a>(
     let mut scan = Scan { text, paths, found };
     let end = scan.value(skip_blanks(body, 0), Level { wanted: all, passed: 0, depth: 0 });
     end.filter(|end| skip_blanks(body, *end) == body.len()).map(|_| text).ok_or(NOT_JSON)
+}
+
+/// Calls `each` with the name and the JSON text of every member of `object`, in order.
+#[inline]
+pub fn members<'a>(
+    object: &'a str,
+    mut each: impl FnMut(Cow<'a, str>, &'a str),
+) -> Result<(), Cause> {
+    let bytes = object.as_bytes();
+    let open = skip_blanks(bytes, 0);
+    if bytes.get(open) != Some(&b'{') {
+        return Err("it is not a JSON object");
+    }
+    let mut scan = Scan { text: object, paths: &[], found: &mut [] };
+    let end = items(bytes, open, b'}', |at| {
+        let (name_end, _) = string(bytes, at)?;
+        let colon = skip_blanks(bytes, name_end);
+        (bytes.get(colon) == Some(&b':')).then_some(())?;
+        let start = skip_blanks(bytes, colon + 1);
+        let end = scan.value(start, Level { wanted: 0, passed: 0, depth: 1 })?;
+        each(text_of(&object[at..name_end])?, &object[start..end]);
+        Some(end)
+    });
+    end.filter(|end| skip_blanks(bytes, *end) == bytes.len()).map(drop).ok_or(NOT_JSON)
 }
 
 /// A string's content, or any other value as it is written. `null` has no text.
