@@ -37,12 +37,35 @@ struct Mark {
 impl Marks {
     /// The marks that `journal` holds.
     pub fn load(journal: &Journal, context: &Context) -> Result<Self> {
+        Self::new(journal.entries(KEY_PREFIX)?, context)
+    }
+
+    /// The marks among `entries`, for a store that keeps [`Changes::iter`] outside a journal.
+    pub fn restore<'a>(
+        entries: impl IntoIterator<Item = (&'a str, &'a str)>,
+        context: &Context,
+    ) -> Result<Self> {
+        let mut marks = Vec::new();
+        for (key, json) in entries {
+            if let Some(stream) = key.strip_prefix(KEY_PREFIX) {
+                marks.push((stream.to_owned(), serde_json::from_str(json)?));
+            }
+        }
+        Self::new(marks, context)
+    }
+
+    fn new(entries: Vec<(String, Mark)>, context: &Context) -> Result<Self> {
         let mut marks = HashMap::new();
-        for (stream, mark) in journal.entries(KEY_PREFIX)? {
+        for (stream, mark) in entries {
             marks.insert(stream.parse()?, mark);
         }
         let (live, clock) = (context.live_streams().clone(), context.clock().clone());
         Ok(Self { marks, changed: HashSet::new(), live, clock, swept: 0 })
+    }
+
+    /// Whether marks can tell a replay of `batch` from new events.
+    pub fn apply_to(batch: &Batch) -> bool {
+        batch.origin().is_some_and(|origin| origin.route != 0)
     }
 
     /// Removes from `batch` what is already stored, and moves the mark over the rest.

@@ -63,6 +63,11 @@ impl Changes {
         }
     }
 
+    /// Each key with its value as JSON, or with none if it is removed.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_deref().map(RawValue::get)))
+    }
+
     /// Whether nothing changes.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
