@@ -37,6 +37,16 @@ pub struct ClientSettings {
 #[derive(Clone, Default)]
 pub struct ClientTls(pub(crate) Option<Arc<ClientConfig>>);
 
+/// What the settings name, for a library that sets up TLS by itself.
+pub struct ClientParts {
+    /// `None` believes every server.
+    pub trust: Option<Trust>,
+    /// Whether the server's certificate must name the host.
+    pub checks_name: bool,
+    /// The certificate to show to the server.
+    pub identity: Option<Identity>,
+}
+
 #[derive(Debug)]
 struct Verifier {
     /// `None` believes every server.
@@ -52,17 +62,12 @@ impl ClientSettings {
         if !is_on {
             return Ok(ClientTls(None));
         }
+        let parts = self.parts(check);
         let builder = self.policy.apply(check, ClientConfig::builder_with_provider)?;
-        let trust = if self.trust_all_certs {
-            None
-        } else {
-            Some(self.stores.trust(check)?.map_or_else(|| system_trust(check), Ok)?)
-        };
+        let ClientParts { trust, checks_name, identity } = parts?;
         let algorithms = builder.crypto_provider().signature_verification_algorithms;
-        let verifier = Verifier { trust, checks_name: self.verify_hostname, algorithms };
+        let verifier = Verifier { trust, checks_name, algorithms };
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-        // Flume's global key store is for its sources, so only the sink's own is shown to servers.
-        let identity = if self.stores.has_keystore() { self.stores.identity(check)? } else { None };
         let config = match identity {
             Some(Identity { chain, key }) => builder
                 .with_client_auth_cert(chain, key)
@@ -70,6 +75,19 @@ impl ClientSettings {
             None => builder.with_no_client_auth(),
         };
         Ok(ClientTls(Some(Arc::new(config))))
+    }
+
+    /// Reads the stores. The choice of versions and cipher suites is left to the caller.
+    pub fn parts(&self, check: &mut Check<'_>) -> Result<ClientParts, Invalid> {
+        Stores::ignore_types(check);
+        let trust = if self.trust_all_certs {
+            None
+        } else {
+            Some(self.stores.trust(check)?.map_or_else(|| system_trust(check), Ok)?)
+        };
+        // Flume's global key store is for its sources, so only the sink's own is shown to servers.
+        let identity = if self.stores.has_keystore() { self.stores.identity(check)? } else { None };
+        Ok(ClientParts { trust, checks_name: self.verify_hostname, identity })
     }
 }
 
@@ -80,6 +98,10 @@ fn system_trust(check: &mut Check<'_>) -> Result<Trust, Invalid> {
 }
 
 impl ClientTls {
+    /// The config for a library that makes its own connections, if TLS is on.
+    pub fn config(&self) -> Option<&Arc<ClientConfig>> {
+        self.0.as_ref()
+    }
     /// `stream` after the TLS handshake with `host`, or as it is if TLS is off. The caller sets
     /// the time limit.
     pub async fn secure(&self, host: &str, stream: impl Duplex) -> Result<Stream> {

@@ -7,7 +7,7 @@ mod policy;
 mod server;
 mod stores;
 
-pub use client::{ClientSettings, ClientTls};
+pub use client::{ClientParts, ClientSettings, ClientTls};
 pub(crate) use server::ServerSettings;
 pub use stores::{Identity, Stores, Trust};
 
