@@ -21,5 +21,7 @@ mod operating;
 mod packages;
 mod samples;
 mod servers;
+#[cfg(feature = "sql")]
+mod sql;
 mod support;
 mod tools;

@@ -9,7 +9,7 @@ mod limits;
 mod netcat;
 pub mod receiver;
 mod syslog;
-mod tls;
+pub mod tls;
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};

@@ -16,7 +16,7 @@ fn tool(project: &Project, command: &str) -> Output {
 }
 
 /// A folder with `ca`, the `server` and `client` that it signed, and `own`, which signed itself.
-fn with_stores() -> Project {
+pub fn with_stores() -> Project {
     let project = Project::new();
     let new = |name: &str, more: &str| {
         format!(

@@ -7,6 +7,8 @@ pub mod java;
 pub mod mysql;
 #[cfg(feature = "elasticsearch")]
 pub mod opensearch;
+#[cfg(feature = "sql")]
+pub mod postgres;
 pub mod server;
 
 use std::fs;
