@@ -5,6 +5,7 @@
 pub mod http;
 pub mod listen;
 mod netcat;
+pub mod remote;
 mod syslog;
 pub mod tls;
 
