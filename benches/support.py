@@ -8,6 +8,8 @@ import argparse
 import os
 import random
 import re
+import resource
+import shutil
 import socket
 import subprocess
 import time
@@ -67,6 +69,16 @@ def flumen(binary: Path) -> Program:
     return Program("flumen", [str(binary.resolve()), "agent", "--state-dir", "state"])
 
 
+def classpath(name: str, pom: str) -> str:
+    """Fetches the dependencies in `pom` from Maven Central."""
+    folder = ROOT / "target/benches" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "pom.xml").write_text(pom)
+    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath"
+    subprocess.run(["mvn", "-B", "-q", goal, "-Dmdep.outputFile=classpath"], cwd=folder, check=True)
+    return (folder / "classpath").read_text().strip()
+
+
 def flume(*modules: str) -> Program:
     """Flume with its core components, TAILDIR, and `modules`, each as `group:artifact:version`."""
     dependency = (
@@ -76,12 +88,8 @@ def flume(*modules: str) -> Program:
     added = "".join(dependency.format(*module.split(":")) for module in modules)
     base = (ROOT / "tests/servers/flume/pom.xml").read_text()
     before, end, after = base.rpartition("</dependencies>")
-    folder = ROOT / "target/benches" / "+".join(["flume", *modules]).replace(":", "-")[:200]
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "pom.xml").write_text(before + added + end + after)
-    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath"
-    subprocess.run(["mvn", "-B", "-q", goal, "-Dmdep.outputFile=classpath"], cwd=folder, check=True)
-    java = ["java", "-Xmx1g", "-cp", (folder / "classpath").read_text().strip()]
+    name = "+".join(["flume", *modules]).replace(":", "-")[:200]
+    java = ["java", "-Xmx1g", "-cp", classpath(name, before + added + end + after)]
     return Program("Flume", [*java, "org.apache.flume.node.Application", "--no-reload-conf"])
 
 
@@ -132,6 +140,49 @@ def report(title: str, ours: Result, theirs: Result) -> None:
         )
     print(
         f"  flumen is {ours.events_per_second / theirs.events_per_second:.1f}x as fast", flush=True
+    )
+
+
+@contextmanager
+def serving(command: Sequence[str], folder: Path, port: int, **environment: str) -> Iterator[None]:
+    """Runs a server in `folder`, from when it listens on `port`."""
+    log = folder / f"server-{port}.log"
+    with log.open("wb") as out:
+        server = subprocess.Popen(
+            command, cwd=folder, env=os.environ | environment, stdout=out, stderr=out
+        )
+    try:
+        wait_until(lambda: is_listening(port), [Agent(server, log)])
+        yield
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def time_command(command: Sequence[str], folder: Path) -> tuple[float, float]:
+    """The seconds that a command takes, and its share of a core."""
+    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    seconds, after = time.monotonic() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    return seconds, (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) / seconds
+
+
+def time_flow(binary: Path, folder: Path, source: str, sink: str) -> tuple[float, float]:
+    """Times `--once` with new state and a memory channel. Settings are parted by semicolons."""
+    lines = ["sources = r", "channels = c", "sinks = k", "channels.c.type = memory"]
+    lines += [f"sources.r.{setting.strip()}" for setting in f"{source}; channels = c".split(";")]
+    lines += [f"sinks.k.{setting.strip()}" for setting in f"{sink}; channel = c".split(";")]
+    (folder / "a.conf").write_text("".join(f"a.{line}\n" for line in lines))
+    shutil.rmtree(folder / "state", ignore_errors=True)
+    return time_command([*flumen(binary).command, "-f", "a.conf", "--once"], folder)
+
+
+def compare(title: str, ours: float, share: float, tool: str, theirs: float) -> None:
+    """Prints two rates, in events a second."""
+    print(
+        f"{title:<15}flumen {ours:>10,.0f}/s on {share:>4.0%} of a core, "
+        f"{tool} {theirs:>10,.0f}/s: {ours / theirs:.0%}",
+        flush=True,
     )
 
 

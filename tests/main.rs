@@ -19,6 +19,8 @@ mod kafka;
 mod net;
 mod operating;
 mod packages;
+#[cfg(feature = "rabbitmq")]
+mod rabbitmq;
 mod samples;
 mod servers;
 #[cfg(feature = "sql")]

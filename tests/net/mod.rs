@@ -16,9 +16,9 @@ use std::net::{Shutdown, TcpStream};
 use std::process::{Command, Output};
 use std::time::Duration;
 
-use flumen_engine::testkit::eventually;
 use serde_json::Value;
 
+use crate::support::flow::events;
 use crate::support::{Process, Project, free_port};
 
 const TO_FILES: &str = "sinks.k1: {type: file_roll, channel: c1, sink.directory: out}";
@@ -93,15 +93,6 @@ impl Server {
         self.process.stop();
         self.project
     }
-}
-
-#[track_caller]
-fn events(project: &Project, count: usize) -> Vec<Value> {
-    let read = || -> Result<Vec<_>, _> {
-        project.lines("out").iter().map(|line| serde_json::from_str(line)).collect()
-    };
-    eventually("the events are written", || read().is_ok_and(|events| events.len() >= count));
-    read().unwrap()
 }
 
 /// What `flumen check` says of a config that must fail it.

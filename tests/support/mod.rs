@@ -1,5 +1,6 @@
 //! Running the program in a scratch folder.
 
+pub mod flow;
 #[cfg(feature = "hdfs")]
 pub mod hadoop;
 pub mod java;
@@ -9,6 +10,8 @@ pub mod mysql;
 pub mod opensearch;
 #[cfg(feature = "sql")]
 pub mod postgres;
+#[cfg(feature = "rabbitmq")]
+pub mod rabbitmq;
 pub mod server;
 
 use std::fs;
@@ -237,6 +240,13 @@ pub fn skip(reason: &str) {
 pub fn lacks(programs: &[&str]) -> bool {
     let absent = programs.iter().find(|name| Command::new(name).arg("--version").output().is_err());
     absent.inspect(|name| skip(&format!("{name} is not installed"))).is_some()
+}
+
+/// Makes `cert.pem` for a server on loopback, signed by its own `key.pem`.
+pub fn certify(folder: &Path) {
+    let arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
+                     -subj /CN=127.0.0.1 -keyout key.pem -out cert.pem";
+    server::run(Command::new("openssl").args(arguments.split(' ')).current_dir(folder));
 }
 
 /// The bodies `line 0`, `line 1` and so on.
