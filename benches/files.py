@@ -64,19 +64,6 @@ def at_rest(program: support.Program, folder: Path, files: int) -> None:
         )
 
 
-def copy_seconds(source: Path, times: int, target: Path) -> float:
-    start = time.monotonic()
-    with target.open("wb") as copy:
-        for _ in range(times):
-            with source.open("rb") as original:
-                shutil.copyfileobj(original, copy, 1 << 20)
-        copy.flush()
-        os.fdatasync(copy.fileno())
-    seconds = time.monotonic() - start
-    target.unlink()
-    return seconds
-
-
 def backlog(program: support.Program, folder: Path, events: int) -> None:
     part, parts = folder / "part.log", max(1, events // 1_000_000)
     support.write_log(part, events // parts)
@@ -88,8 +75,7 @@ def backlog(program: support.Program, folder: Path, events: int) -> None:
     fill = [*program.command, "-f", "fill.conf", "--once"]
     subprocess.run(fill, cwd=folder, capture_output=True, check=False)
     shutil.rmtree(folder / "in")
-    os.sync()
-    plain = copy_seconds(part, parts, folder / "copy")
+    plain = support.copy_seconds(part, parts, folder / "copy")
     os.sync()
     start = time.monotonic()
     with support.running(program, folder, channel("file") + SINK) as agent:

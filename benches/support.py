@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -186,8 +187,8 @@ def compare(title: str, ours: float, share: float, tool: str, theirs: float) -> 
     )
 
 
-def write_log(path: Path, events: int) -> None:
-    """Writes `events` different log lines of about 130 bytes, the same every time."""
+def log_lines() -> Iterator[str]:
+    """Endless different log lines of about 130 bytes, the same every time."""
     rng = random.Random(1)
     words = ["order", "cart", "user", "session", "payment", "cache", "replica", "retry", "shard"]
     starts = [
@@ -198,9 +199,28 @@ def write_log(path: Path, events: int) -> None:
         )
         for n in range(5000)
     ]
+    return (f"{start} #{n}" for n, start in enumerate(cycle(starts)))
+
+
+def write_log(path: Path, events: int) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w") as file:
-        file.writelines(f"{starts[n % len(starts)]} #{n}\n" for n in range(events))
+        file.writelines(f"{line}\n" for line in islice(log_lines(), events))
+
+
+def copy_seconds(source: Path, times: int, target: Path) -> float:
+    """How long it takes to copy `source` so many times into one file, and to sync that."""
+    os.sync()
+    start = time.monotonic()
+    with target.open("wb") as copy:
+        for _ in range(times):
+            with source.open("rb") as original:
+                shutil.copyfileobj(original, copy, 1 << 20)
+        copy.flush()
+        os.fdatasync(copy.fileno())
+    seconds = time.monotonic() - start
+    target.unlink()
+    return seconds
 
 
 def free_port() -> int:
