@@ -119,6 +119,15 @@ fn a_backlog_can_be_inspected_and_is_delivered_at_the_next_start() {
 }
 
 #[test]
+fn a_single_run_ends_at_a_full_channel_that_has_no_sink() {
+    let project = Project::new();
+    let source = "sources.r1: {type: seq, totalEvents: 900000, channels: c1}";
+    project.write("a.yaml", format!("a1: {{{source}, channels.c1: {{type: file, capacity: 10}}}}"));
+    let errors = project.fail(&format!("agent {STATE} --once"));
+    assert!(errors.contains("not everything was delivered"), "{errors}");
+}
+
+#[test]
 fn verify_finds_a_flipped_byte() {
     let project = Project::new();
     project.write(

@@ -110,7 +110,7 @@ impl Components {
     async fn blocked(&self, name: &str, channel: &RunningChannel) {
         // It may be full only until its next sync, or until another agent has taken from it.
         if channel.outlet.is_durable && self.sinks_of(name).next().is_none() {
-            channel.draining.cancelled().await;
+            select(pin!(channel.draining.cancelled()), pin!(channel.stays_full())).await;
         }
         all_ended(self.sinks_of(name)).await;
         // Looking now and then spares every put a wake-up that only a failed run would need.
@@ -121,6 +121,22 @@ impl Components {
 
     fn sinks_of<'a>(&'a self, channel: &'a str) -> impl Iterator<Item = &'a Running> {
         self.sinks.values().filter(move |sink| sink.plan.channel == channel).map(|sink| &sink.task)
+    }
+}
+
+impl RunningChannel {
+    /// Waits until a channel that only this agent can take from has no room for what waits.
+    async fn stays_full(&self) {
+        let (outlet, room) = (&self.outlet, self.outlet.room());
+        let is_local = self.plan.channel.queue_folder(outlet.context.state_dir()).is_some();
+        loop {
+            room.flushed().await;
+            let before = (outlet.holds_up_senders(), room.events());
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if is_local && before == (true, room.events()) && outlet.holds_up_senders() {
+                return;
+            }
+        }
     }
 }
 
