@@ -178,3 +178,15 @@ impl File for DiskFile {
         self.file.sync_data().map_err(named("sync", &self.path))
     }
 }
+
+/// The files that some process has open for writing, as far as `/proc` shows them to this user.
+pub fn open_for_writing() -> impl Iterator<Item = fs::Metadata> {
+    let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
+    entries("/proc".into())
+        .filter(|entry| entry.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok()))
+        .flat_map(move |process| entries(process.path().join("fd")))
+        // The mode of the link itself says how the descriptor was opened.
+        .filter(|link| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0))
+        .filter_map(|link| fs::metadata(link.path()).ok())
+        .filter(fs::Metadata::is_file)
+}

@@ -10,7 +10,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use disk::Disk;
+pub use disk::{Disk, open_for_writing};
 pub use journal::{Changes, Journal};
 
 /// Who may read a new file or folder.

@@ -9,14 +9,14 @@ mod log;
 mod proto;
 mod replay;
 
-use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use flumen_engine::config::{Check, Invalid, yes};
 use flumen_engine::plugin::Buffer;
 use flumen_engine::queue::{Queue, QueueLimits};
-use flumen_engine::storage::{Changes, Journal};
+use flumen_engine::storage::{Changes, Journal, open_for_writing};
 use flumen_engine::{Context, blocking};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -128,11 +128,9 @@ impl FlumeImport {
 
 /// Flume gives up its lock by accident as soon as it has it, but it keeps the lock's file open.
 fn ensure_stopped(folder: &Path) -> Result<()> {
-    let Ok(lock) = folder.join("in_use.lock").canonicalize() else { return Ok(()) };
-    let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-    let is_open = entries(Path::new("/proc"))
-        .flat_map(|process| entries(&process.path().join("fd")))
-        .any(|descriptor| descriptor.path().read_link().is_ok_and(|file| file == lock));
+    let Ok(lock) = folder.join("in_use.lock").metadata() else { return Ok(()) };
+    let is_open =
+        open_for_writing().any(|file| (file.dev(), file.ino()) == (lock.dev(), lock.ino()));
     ensure!(!is_open, "Flume is still running on {}; stop it first", folder.display());
     Ok(())
 }

@@ -28,7 +28,7 @@ impl Tracker {
     /// Places each file that has its first bytes, and looks for the heirs of those that are gone.
     /// The result is whether a file has been put off.
     pub fn place_begun(&mut self, scan: &mut Scan) -> bool {
-        let follows_rotation = self.follower.completion.is_none();
+        let follows_rotation = self.follower.follows_rotation();
         let mut originals = Originals::new();
         if follows_rotation && !scan.begun.is_empty() {
             for (stream, Followed { position, .. }) in

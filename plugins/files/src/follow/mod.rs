@@ -73,6 +73,11 @@ pub trait Completion: Send + Sync {
 }
 
 impl Follower {
+    /// Whether files are live logs, and not put in their place whole.
+    fn follows_rotation(&self) -> bool {
+        self.completion.is_none()
+    }
+
     pub fn into_source(mut self) -> Box<dyn Source> {
         let allowed = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         self.max_open_files =

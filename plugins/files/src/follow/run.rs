@@ -45,7 +45,7 @@ pub async fn follow(tracker: Tracker, intake: Intake) -> Result<()> {
     let now = Instant::now();
     let mut run = Run {
         // Without inotify, as past its limits, changes are still found by polling.
-        watch: Watch::new().ok().filter(|_| !tracker.context.is_once()),
+        watch: (!tracker.context.is_once()).then(Watch::new).and_then(Result::ok),
         tracker,
         intake,
         progress: Progress::default(),
@@ -102,7 +102,6 @@ impl Run {
                 sent = sent(&mut sending) => {
                     let (receipt, position) = sent?;
                     self.progress.push(receipt, position);
-
                 }
             }
         }

@@ -132,7 +132,7 @@ impl Tracker {
         let file = &self.files[&stream];
         let Some(id) = file.position.id else { return };
         let is_here = |path: &PathBuf| matches!(id.look_at(path), Ok(Some(_)));
-        let follows_rotation = self.follower.completion.is_none();
+        let follows_rotation = self.follower.follows_rotation();
         match id.look_at(&file.position.path) {
             Ok(Some(look)) if follows_rotation && file.position.is_rotated() => {
                 return self.compare(stream, look, scan);
@@ -223,7 +223,7 @@ impl Tracker {
 
     fn enqueue_in_order(&mut self, mut streams: Vec<u64>) {
         streams.retain(|stream| self.files.contains_key(stream));
-        let follows_rotation = self.follower.completion.is_none();
+        let follows_rotation = self.follower.follows_rotation();
         streams.sort_by_key(|stream| {
             let Followed { position, seen, .. } = &self.files[stream];
             let birth = position.id.filter(|_| follows_rotation).map(|id| id.birth);

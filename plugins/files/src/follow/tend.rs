@@ -28,7 +28,7 @@ impl Tracker {
     /// Does what is due. The result is whether more will be due soon.
     pub fn tend(&mut self) -> bool {
         let (mut unread, mut deleted) = (0, 0);
-        let completes = self.follower.completion.is_some();
+        let completes = !self.follower.follows_rotation();
         let mut due = Vec::new();
         for (stream, file) in &self.files {
             unread += if file.seen.is_some() { file.unread_bytes() } else { 0 };
@@ -66,7 +66,7 @@ impl Tracker {
             return false;
         }
         let (rest, is_deleted) = (file.rest, file.is_deleted);
-        let has_an_end = file.is_read && (is_deleted || self.follower.completion.is_some());
+        let has_an_end = file.is_read && (is_deleted || !self.follower.follows_rotation());
         let is_safe = file.is_safe();
         if is_safe && !is_deleted && file.quiet() >= self.follower.idle_timeout {
             self.close(stream);
@@ -145,7 +145,7 @@ impl Tracker {
     /// Whether no more is to be expected in a file.
     fn finished(&mut self, stream: u64) -> Finished {
         let file @ Followed { position, .. } = &self.files[&stream];
-        let wait = if self.follower.completion.is_some() {
+        let wait = if !self.follower.follows_rotation() {
             SETTLE_TIME
         } else if position.is_rotated() || file.is_deleted || self.context.is_once() {
             ROTATED_WAIT.min(self.follower.idle_timeout)
