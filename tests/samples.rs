@@ -1,16 +1,16 @@
-//! The configs in `conf/` and in the docs.
+//! Runs of the configs in `conf/` and in the docs that need no server.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::support::Project;
 
-fn files_in(folder: &str) -> impl Iterator<Item = PathBuf> {
+pub fn files_in(folder: &str) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
     entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file())
 }
 
-fn copy_of_conf() -> Project {
+pub fn copy_of_conf() -> Project {
     let project = Project::new();
     for folder in ["conf", "conf/logs"] {
         for path in files_in(folder) {
@@ -21,14 +21,6 @@ fn copy_of_conf() -> Project {
         }
     }
     project
-}
-
-#[test]
-fn every_sample_passes_a_strict_check() {
-    let project = copy_of_conf();
-    for path in files_in("conf") {
-        project.succeed(&format!("check --strict -f conf/{}", path.file_name().unwrap().display()));
-    }
 }
 
 #[test]
