@@ -5,8 +5,13 @@ mod commands;
 mod config;
 #[cfg(all(feature = "hdfs", feature = "kafka"))]
 mod corpus;
+#[cfg(all(feature = "elasticsearch", feature = "hdfs", feature = "kafka", feature = "mysql"))]
+#[cfg(all(feature = "rabbitmq", feature = "redis", feature = "sql"))]
+mod documented;
 #[cfg(feature = "elasticsearch")]
 mod elasticsearch;
+#[cfg(all(feature = "elasticsearch", feature = "rabbitmq"))]
+mod error_reports;
 mod exec;
 mod files;
 mod flows;
