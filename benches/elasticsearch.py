@@ -5,30 +5,13 @@ Both use four connections, 5,000 documents a request and ids. The server is the 
 """
 
 import json
-import resource
-import subprocess
 import tempfile
-import time
 import urllib.request
 from pathlib import Path
 
-from support import ROOT, arguments, flumen, free_port, wait_until, write_log
+import support
 
 PER_REQUEST = 5000
-CONFIG = """
-a.sources = r
-a.channels = c
-a.sinks = k
-a.sources.r.type = TAILDIR
-a.sources.r.filegroups = f
-a.sources.r.filegroups.f = in/a.log
-a.sources.r.channels = c
-a.channels.c.type = memory
-a.sinks.k.type = elasticsearch
-a.sinks.k.channel = c
-a.sinks.k.hosts = {url}
-a.sinks.k.index = agent
-"""
 
 
 def call(url: str, method: str = "GET") -> dict[str, object]:
@@ -48,47 +31,34 @@ def bulk_files(log: Path, folder: Path) -> list[Path]:
     return paths
 
 
-def timed(command: list[str], folder: Path, index: str, events: int) -> tuple[float, float]:
-    """The documents a second, and the command's share of a core."""
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    seconds, after = time.monotonic() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+def check_and_delete(index: str, events: int) -> None:
     call(f"{index}/_refresh", "POST")
     if (stored := call(f"{index}/_count")["count"]) != events:
         raise SystemExit(f"{index} has {stored} of {events} documents")
     call(index, "DELETE")
-    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return events / seconds, cpu / seconds
 
 
 def main() -> None:
-    options = arguments(__doc__, 500_000).parse_args()
-    port = free_port()
+    options = support.arguments(__doc__, 500_000).parse_args()
+    port, events = support.free_port(), options.events
     url = f"http://127.0.0.1:{port}"
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_log(folder / "in/a.log", options.events)
-        (folder / "a.conf").write_text(CONFIG.format(url=url))
+    start = [str(support.ROOT / "tests/servers/opensearch/start"), str(port)]
+    with tempfile.TemporaryDirectory() as name, support.serving(start, folder := Path(name), port):
+        support.write_log(folder / "in/a.log", events)
         curl = ["curl", "--no-progress-meter", "--parallel", "--parallel-immediate"]
         curl += ["--parallel-max", "4"]
         for path in bulk_files(folder / "in/a.log", folder):
             curl += ["-H", "Content-Type: application/x-ndjson", "--data-binary", f"@{path}"]
             curl += [f"{url}/curl/_bulk?filter_path=errors", "--next"]
-        with (folder / "server.log").open("wb") as log:
-            start = [str(ROOT / "tests/servers/opensearch/start"), str(port)]
-            server = subprocess.Popen(start, cwd=folder, stdout=log, stderr=log)
-        try:
-            wait_until(lambda: "into cluster_state" in (folder / "server.log").read_text(), [])
-            # The first load warms the JVM up.
-            theirs = [timed(curl[:-1], folder, f"{url}/curl", options.events) for _ in range(2)]
-            agent = [*flumen(options.flumen).command, "-f", "a.conf", "--once"]
-            rate, share = timed(agent, folder, f"{url}/agent", options.events)
-        finally:
-            server.kill()
-            server.wait()
-    print(f"curl   {theirs[-1][0]:>9,.0f} documents/s")
-    print(f"flumen {rate:>9,.0f} documents/s on {share:.0%} of a core")
-    print(f"flumen reaches {rate / theirs[-1][0]:.0%} of curl")
+        # The first load warms the JVM up.
+        for _ in range(2):
+            theirs, _ = support.time_command(curl[:-1], folder)
+            check_and_delete(f"{url}/curl", events)
+        source = "type = taildir; filegroups = f; filegroups.f = in/a.log"
+        sink = f"type = elasticsearch; hosts = {url}; index = agent"
+        ours, share = support.time_flow(options.flumen, folder, source, sink)
+        check_and_delete(f"{url}/agent", events)
+    support.compare("elasticsearch", events / ours, share, "curl", events / theirs)
 
 
 if __name__ == "__main__":

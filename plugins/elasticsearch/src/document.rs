@@ -6,10 +6,9 @@ use std::io::Write;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use chrono::{DateTime, SecondsFormat};
 use flumen_engine::template::Template;
-use flumen_engine::{Batch, Event, Result};
+use flumen_engine::{Batch, Event, Result, json};
 use flumen_net::http::client::{compact_json, text, write_message};
-use serde::de::{IgnoredAny, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serializer};
+use serde::Serializer;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 /// Where the `uuid` interceptor and the `exceptionless` handler put an id.
@@ -35,7 +34,7 @@ struct Parts {
 
 /// What a JSON object holds already.
 #[derive(Default)]
-pub struct Present {
+struct Present {
     any: bool,
     time: bool,
     headers: bool,
@@ -166,36 +165,18 @@ impl Documents {
 
     /// `None` unless `body` is one JSON object.
     fn look_into(&self, body: &str) -> Option<Present> {
-        body.trim_ascii_start().strip_prefix('{')?;
-        let mut parser = serde_json::Deserializer::from_str(body);
-        let present = parser.deserialize_map(self).ok()?;
-        parser.end().ok().map(|()| present)
+        let mut present = Present::default();
+        let note = |name: Cow<'_, str>, _| {
+            present.any = true;
+            present.time |= name == TIME_FIELD;
+            present.headers |= self.headers_field.as_deref() == Some(&name);
+        };
+        json::members(body, note).ok().map(|()| present)
     }
 }
 
 fn is_forbidden(place: usize, letter: char) -> bool {
     "\\/*?\"<>| ,#:".contains(letter) || (place == 0 && "_-+".contains(letter))
-}
-
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'de> Visitor<'de> for &Documents {
-    type Value = Present;
-
-    fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Present, A::Error> {
-        let mut present = Present::default();
-        while let Some((Key(name), IgnoredAny)) = fields.next_entry()? {
-            present.any = true;
-            present.time |= name == TIME_FIELD;
-            present.headers |= self.headers_field.as_deref() == Some(&name);
-        }
-        Ok(present)
-    }
 }
 
 #[cfg(test)]
