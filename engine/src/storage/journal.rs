@@ -148,6 +148,17 @@ impl Journal {
         self.entries.get(key).map(|value| self.parse(key, value)).transpose()
     }
 
+    /// A random name that lasts as long as the journal, for its owner to go by on a server.
+    pub fn id(&mut self) -> Result<String> {
+        if let Some(id) = self.get("id")? {
+            return Ok(id);
+        }
+        let (id, mut changes) = (format!("{:016x}", crate::new_stream()), Changes::default());
+        changes.set("id", &id);
+        self.commit(changes)?;
+        Ok(id)
+    }
+
     /// The entries whose keys start with `prefix`, in the order of their keys and without it.
     pub fn entries<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
         let later = self.entries.range(prefix.to_owned()..);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use flumen_engine::config::{Check, Invalid, Seconds, Text};
 use flumen_engine::plugin::{Plugin, Sink, Writer};
-use flumen_engine::storage::{Access, Changes, Journal};
-use flumen_engine::{Context, Event, Result, async_trait, blocking, new_stream};
+use flumen_engine::storage::{Access, Journal};
+use flumen_engine::{Context, Event, Result, async_trait, blocking};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -102,12 +102,5 @@ fn kept_id(context: &Context) -> Result<String> {
     let (storage, folder) = (context.storage(), context.state_dir());
     storage.create_dirs(folder, Access::Private)?;
     let _lock = storage.lock(folder)?;
-    let mut journal = Journal::open(storage, &folder.join("sql.state"), "sql")?;
-    if let Some(id) = journal.get("id")? {
-        return Ok(id);
-    }
-    let (id, mut changes) = (format!("{:016x}", new_stream()), Changes::default());
-    changes.set("id", &id);
-    journal.commit(changes)?;
-    Ok(id)
+    Journal::open(storage, &folder.join("sql.state"), "sql")?.id()
 }
