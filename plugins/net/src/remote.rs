@@ -99,7 +99,7 @@ impl Remote {
             greet(self.tls.secure(&self.host, socket).await?).await
         };
         let connected = tokio::time::timeout(Duration::from_secs(10), connect).await;
-        (connected.context("no answer").flatten())
+        (connected.ok().context("no answer").flatten())
             .with_context(|| format!("cannot connect to {self}"))
     }
 }

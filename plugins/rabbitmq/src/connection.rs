@@ -149,7 +149,7 @@ impl Connection {
         self.buffer.drain(..std::mem::take(&mut self.used));
         self.buffer.reserve(READ_BYTES);
         let read = timeout(SILENCE, self.input.read_buf(&mut self.buffer)).await;
-        let count = read.context("the broker has fallen silent")?;
+        let count = read.ok().context("the broker has fallen silent")?;
         ensure!(count.context("the connection broke")? > 0, "the broker closed the connection");
         Ok(())
     }

@@ -5,7 +5,6 @@
 //! ```
 
 use anyhow::{Context as _, Result, bail, ensure};
-use bytes::BufMut;
 use serde_json::Value;
 
 pub const METHOD: u8 = 1;
@@ -82,7 +81,7 @@ impl Put for Vec<u8> {
     }
 
     fn frame(&mut self, kind: u8, channel: u16, fill: impl FnOnce(&mut Self) -> &mut Self) {
-        self.raw(&[kind]).raw(&channel.to_be_bytes()).long(fill).put_u8(FRAME_END);
+        self.raw(&[kind]).raw(&channel.to_be_bytes()).long(fill).push(FRAME_END);
     }
 
     fn method(&mut self, (class, method): Method, fill: impl FnOnce(&mut Self) -> &mut Self) {
