@@ -26,6 +26,8 @@ mod operating;
 mod packages;
 #[cfg(feature = "rabbitmq")]
 mod rabbitmq;
+#[cfg(feature = "redis")]
+mod redis;
 mod samples;
 mod servers;
 #[cfg(feature = "sql")]

@@ -12,6 +12,8 @@ pub mod opensearch;
 pub mod postgres;
 #[cfg(feature = "rabbitmq")]
 pub mod rabbitmq;
+#[cfg(feature = "redis")]
+pub mod redis;
 pub mod server;
 
 use std::fs;
