@@ -1,5 +1,10 @@
 //! Keeping glibc's heap as small as what is in use. Other allocators need no help.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// An embedded agent leaves the heap alone, since trimming it makes its host's threads wait.
+static IS_THE_AGENTS: AtomicBool = AtomicBool::new(false);
+
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code, reason = "these calls take no pointer, and any value is sound")]
 unsafe extern "C" {
@@ -10,6 +15,7 @@ unsafe extern "C" {
 /// Tasks move between threads, so each thread's own arena would grow to the peak of them all.
 /// It must be called before any thread starts.
 pub(crate) fn share_among_threads() {
+    IS_THE_AGENTS.store(true, Ordering::Relaxed);
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     if std::env::var_os("MALLOC_ARENA_MAX").is_none() {
         const M_ARENA_MAX: std::ffi::c_int = -8;
@@ -20,5 +26,7 @@ pub(crate) fn share_among_threads() {
 /// Gives the system back the pages that a burst has left free.
 pub(crate) fn trim() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    malloc_trim(0);
+    if IS_THE_AGENTS.load(Ordering::Relaxed) {
+        malloc_trim(0);
+    }
 }
