@@ -1,6 +1,7 @@
 //! The stock agent: the engine with every built-in plugin linked in.
 //!
-//! A crate that registers plugins of its own becomes an agent by calling [`main`].
+//! A crate that registers plugins of its own becomes an agent by calling [`main`]. A program that
+//! wants an agent inside it uses [`embedded`].
 
 // A plugin crate that nothing names is not linked, and so would register nothing.
 use flumen_avro as _;
@@ -25,6 +26,7 @@ use flumen_redis as _;
 #[cfg(feature = "sql")]
 use flumen_sql as _;
 
+pub use flumen_embedded as embedded;
 pub use flumen_engine::cli::main;
 
 flumen_engine::inventory::submit!(flumen_engine::plugin::Unavailable { advise: left_out });
