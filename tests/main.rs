@@ -1,5 +1,6 @@
 //! End-to-end tests of the real program, linked as one test binary.
 
+mod application_logs;
 mod avro;
 mod commands;
 mod config;
