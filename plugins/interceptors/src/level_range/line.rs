@@ -15,6 +15,10 @@ pub fn level(body: &[u8]) -> Option<Level> {
         let (word, after) = rest.split_at(length);
         start += length.max(1);
         if !word.first().is_some_and(u8::is_ascii_alphabetic) {
+            // A time of day parts a month's name from a host's.
+            if length > 0 && after.starts_with(b":") {
+                plain_words = 0;
+            }
             continue;
         }
         if let Some(level) = Level::named(word).filter(|_| stands_as_level(before, word, after)) {
