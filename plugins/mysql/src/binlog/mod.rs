@@ -2,10 +2,12 @@
 
 pub mod charset;
 pub mod events;
+pub mod file;
 pub mod folder;
 pub mod frame;
 pub mod json;
 mod reader;
+pub mod scalar;
 pub mod table_map;
 pub mod value;
 
