@@ -2,6 +2,8 @@
 
 mod application_logs;
 mod avro;
+#[cfg(feature = "mysql")]
+mod binlog;
 mod commands;
 mod config;
 #[cfg(all(feature = "hdfs", feature = "kafka"))]

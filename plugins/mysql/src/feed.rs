@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 
 use crate::gtid::GtidSet;
 use crate::pointer::{Pointer, Start};
+use crate::schema::Known;
 
 /// Gets the log from somewhere.
 #[async_trait]
@@ -22,7 +23,7 @@ pub trait Feed: Send + Sync {
 #[derive(Clone, Debug)]
 pub enum Resume {
     /// At the start of a transaction, of which the decoder drops what it has sent before.
-    Saved(Pointer),
+    Saved(Pointer, Known),
     /// Here or earlier: the decoder sends nothing that lies before it.
     Fresh(Start),
 }
@@ -37,7 +38,7 @@ pub enum Fed {
     /// The next events are of this file, from `position` on. Its format description comes first,
     /// wherever `position` is. No pointer is saved before the first of these.
     File { name: String, position: u64 },
-    /// Whole events, which follow each other in the file.
+    /// Whole events, already verified, which follow each other in the file.
     Stored(Bytes),
     /// Whole events from a server, which may leave some out, so their headers give their positions.
     Streamed(Bytes),
@@ -45,7 +46,8 @@ pub enum Fed {
     Definition { database: String, statement: String },
     /// Rows of a defined table, as the text protocol sends them for its
     /// [`select_list`](crate::schema::Table::select_list), with no packet headers. They are as of
-    /// `at`, a file and position, and of `time`, in seconds since 1970.
+    /// `at`, a file and position, and of `time`, in seconds since 1970. A table's first of these,
+    /// which may have no rows, also sends its definition as DDL.
     Snapshot { database: String, table: String, rows: Bytes, at: (String, u64), time: u32 },
     /// There is nothing more for now.
     CaughtUp,

@@ -24,7 +24,8 @@ impl std::str::FromStr for TablePattern {
     fn from_str(text: &str) -> Result<Self, String> {
         let glob = |part| GlobBuilder::new(part).case_insensitive(true).build().ok();
         let is_regex = text.contains(['\\', '|', '^']) || text.contains("..");
-        let parts = text.split_once('.').filter(|(a, b)| !a.is_empty() && !b.is_empty() && !is_regex);
+        let parts =
+            text.split_once('.').filter(|(a, b)| !a.is_empty() && !b.is_empty() && !is_regex);
         let (database, table) = parts.and_then(|(a, b)| glob(a).zip(glob(b))).ok_or(format!(
             "`{text}` is not DATABASE.TABLE with * and ? as wildcards, such as shop.* or *.order_*"
         ))?;
@@ -61,7 +62,8 @@ impl Tables {
     /// A text that differs for patterns that could capture other tables.
     pub fn signature(&self) -> String {
         let listed = |patterns: &[TablePattern]| {
-            let texts = patterns.iter().map(|it| format!("{}.{}", it.database.glob(), it.table.glob()));
+            let texts =
+                patterns.iter().map(|it| format!("{}.{}", it.database.glob(), it.table.glob()));
             texts.collect::<Vec<_>>().join(" ")
         };
         format!("{} - {}", listed(&self.included), listed(&self.excluded))

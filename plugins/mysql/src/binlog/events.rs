@@ -203,7 +203,15 @@ impl<'a> Rows<'a> {
         let second = if is_update { body.take(columns.div_ceil(8))? } else { first };
         let (is_compressed, is_partial) = (event_kind >= 166, event_kind == 39);
         let present = [first, second];
-        Ok(Self { operation, table_id, columns, present, is_compressed, is_partial, images: body.0 })
+        Ok(Self {
+            operation,
+            table_id,
+            columns,
+            present,
+            is_compressed,
+            is_partial,
+            images: body.0,
+        })
     }
 }
 
@@ -248,7 +256,9 @@ impl Phase {
                     b"BEGIN" => Self::Open,
                     b"COMMIT" | b"ROLLBACK" => Self::Between,
                     text if text.starts_with(b"XA START ") => Self::Open,
-                    text if text.starts_with(b"CREATE ") && text.ends_with(b" START TRANSACTION") => {
+                    text if text.starts_with(b"CREATE ")
+                        && text.ends_with(b" START TRANSACTION") =>
+                    {
                         Self::Open
                     }
                     _ if self == Self::Open => Self::Open,

@@ -66,6 +66,10 @@ impl LogFile {
         self.first.get(HEADER + 52..HEADER + 56).is_some_and(|created| created != [0; 4])
     }
 
+    pub fn is_past_its_head(&self) -> bool {
+        self.position > FIRST
+    }
+
     pub fn position(&self) -> u64 {
         self.position
     }
@@ -95,7 +99,8 @@ impl LogFile {
             let start = self.scanned;
             let found = self.events_at(start, length).and_then(|found| {
                 // What precedes the damage is given first.
-                self.scan(&found).or_else(|error| (self.whole > self.position).then_some(()).ok_or(error))?;
+                self.scan(&found)
+                    .or_else(|error| (self.whole > self.position).then_some(()).ok_or(error))?;
                 Ok(found)
             });
             let found = found.with_context(|| format!("{}:{}", self.name, self.scanned))?;
@@ -123,7 +128,11 @@ impl LogFile {
             let after = start + header.length as u64;
             // Else a damaged length would pass for an event that is still being written.
             ensure!([0, after as u32].contains(&header.end), "the event's header is damaged");
-            return if after > end { Ok(Vec::new()) } else { read_at(&self.file, start, after - start) };
+            return if after > end {
+                Ok(Vec::new())
+            } else {
+                read_at(&self.file, start, after - start)
+            };
         }
         let mut length = 0;
         while let Ok(Some((header, _))) = first_event(&block[length..]) {

@@ -48,7 +48,21 @@ pub mod kind {
     pub fn is_aside(kind: u8) -> bool {
         matches!(
             kind,
-            STOP | ROTATE | HEARTBEAT | HEARTBEAT_V2 | 5 | 9 | 11 | 13 | 14 | 17 | 28 | 29 | 36 | 37 | 160 | 161
+            STOP | ROTATE
+                | HEARTBEAT
+                | HEARTBEAT_V2
+                | 5
+                | 9
+                | 11
+                | 13
+                | 14
+                | 17
+                | 28
+                | 29
+                | 36
+                | 37
+                | 160
+                | 161
         )
     }
 }
@@ -75,7 +89,14 @@ impl Header {
         let length = word(9) as usize;
         ensure!((HEADER..=LONGEST).contains(&length), "no event has a length of {length} bytes");
         let flags = u16::from_le_bytes([bytes[FLAGS_AT], bytes[FLAGS_AT + 1]]);
-        Ok(Some(Self { time: word(0), kind: bytes[4], server_id: word(5), length, end: word(13), flags }))
+        Ok(Some(Self {
+            time: word(0),
+            kind: bytes[4],
+            server_id: word(5),
+            length,
+            end: word(13),
+            flags,
+        }))
     }
 
     /// The position after an event from a server, which is at or after `position`.

@@ -16,7 +16,10 @@ const OPERATIONS: [&str; 3] = ["replace", "insert", "remove"];
 enum Node<'a> {
     /// A type, and bytes that begin with a value of it.
     Stored(u8, &'a [u8]),
-    Container { is_object: bool, members: Vec<(Cow<'a, str>, Node<'a>)> },
+    Container {
+        is_object: bool,
+        members: Vec<(Cow<'a, str>, Node<'a>)>,
+    },
 }
 
 /// Appends the text of the `stored` document after `edits`.
@@ -52,7 +55,8 @@ pub fn write_edits(edits: &[u8], out: &mut Vec<u8>) -> Result<()> {
 }
 
 fn next_edit<'a>(edits: &mut Reader<'a>) -> Result<(&'static str, &'a str, &'a [u8])> {
-    let operation = *OPERATIONS.get(usize::from(edits.byte()?)).context("a JSON edit is damaged")?;
+    let operation =
+        *OPERATIONS.get(usize::from(edits.byte()?)).context("a JSON edit is damaged")?;
     let path = str::from_utf8(edits.packed_bytes()?)?;
     Ok((operation, path, if operation == "remove" { &[] } else { edits.packed_bytes()? }))
 }
@@ -71,7 +75,10 @@ fn members(kind: u8, stored: &[u8]) -> Result<impl Iterator<Item = Result<(&str,
         }
         let (kind, place) = (values.byte()?, values.take(width.into())?);
         let is_inline = matches!((kind, width), (4..=6, _) | (7 | 8, 4));
-        Ok((key, Node::Stored(kind, if is_inline { place } else { at(Reader(place).uint(width)?)? })))
+        Ok((
+            key,
+            Node::Stored(kind, if is_inline { place } else { at(Reader(place).uint(width)?)? }),
+        ))
     }))
 }
 
@@ -99,7 +106,11 @@ impl<'a> Node<'a> {
             (key, found, rest)
         } else {
             let (index, rest) = index_leg(path, members.len()).context("it has an array there")?;
-            (String::new(), if index < members.len() { Ok(index) } else { Err(members.len()) }, rest)
+            (
+                String::new(),
+                if index < members.len() { Ok(index) } else { Err(members.len()) },
+                rest,
+            )
         };
         match (operation, found) {
             ("remove", Ok(index)) if rest.is_empty() => _ = members.remove(index),
@@ -211,7 +222,8 @@ fn write_opaque(column_type: u8, stored: &[u8], out: &mut Vec<u8>) -> Result<()>
     out.push(b'"');
     if matches!(column_type, 7 | 10..=12) {
         let packed = i64::from_le_bytes(Reader(stored).array()?);
-        let (bits, micros) = (packed.unsigned_abs() >> 24, packed.unsigned_abs() as u32 & 0xff_ffff);
+        let (bits, micros) =
+            (packed.unsigned_abs() >> 24, packed.unsigned_abs() as u32 & 0xff_ffff);
         match column_type {
             10 => scalar::packed_date(bits, out),
             11 => scalar::packed_time(packed < 0, bits, micros, 6, out),

@@ -70,7 +70,12 @@ impl TableMap {
         Ok(map)
     }
 
-    fn read_metadata(&mut self, field: u8, mut content: Reader<'_>, is_mariadb: bool) -> Result<()> {
+    fn read_metadata(
+        &mut self,
+        field: u8,
+        mut content: Reader<'_>,
+        is_mariadb: bool,
+    ) -> Result<()> {
         use Type::*;
         let count = self.columns.len() as u64;
         let is_concerned = |column: &&mut Mapped| match (field, column.kind) {
@@ -111,8 +116,8 @@ impl TableMap {
             5 | 6 => {
                 for column in columns {
                     let (count, charset) = (content.packed()?, column.charset);
-                    let labels =
-                        (0..count).map(|_| Ok(charset.decode_lossy(content.packed_bytes()?).into()));
+                    let labels = (0..count)
+                        .map(|_| Ok(charset.decode_lossy(content.packed_bytes()?).into()));
                     column.labels = Some(labels.collect::<Result<_>>()?);
                 }
             }
@@ -163,7 +168,9 @@ fn read_type(code: u8, details: &mut Reader<'_>) -> Result<Type> {
             let prefix = if details.uint(2)? > 255 { 2 } else { 1 };
             Type::String { prefix, is_blob: false, is_compressed: code == 141 }
         }
-        252 | 140 => Type::String { prefix: within(1..=4)?, is_blob: true, is_compressed: code == 140 },
+        252 | 140 => {
+            Type::String { prefix: within(1..=4)?, is_blob: true, is_compressed: code == 140 }
+        }
         242 => Type::Vector(within(1..=4)?),
         245 => Type::Json(within(1..=4)?),
         255 => Type::Geometry(within(1..=4)?),

@@ -19,7 +19,10 @@ pub enum Type {
     Set(u8),
     Float,
     Double,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     /// Of so many bits.
     Bit(u8),
     Year,
@@ -30,7 +33,11 @@ pub enum Type {
     Timestamp(Option<u8>),
     /// Of so many bytes, less its padding.
     Char(u16),
-    String { prefix: u8, is_blob: bool, is_compressed: bool },
+    String {
+        prefix: u8,
+        is_blob: bool,
+        is_compressed: bool,
+    },
     Json(u8),
     Geometry(u8),
     Vector(u8),
@@ -176,7 +183,11 @@ impl Codec {
             {
                 Value::Bytes(sent)
             }
-            Type::Decimal { .. } | Type::Date | Type::Time(_) | Type::DateTime(_) | Type::Timestamp(_)
+            Type::Decimal { .. }
+            | Type::Date
+            | Type::Time(_)
+            | Type::DateTime(_)
+            | Type::Timestamp(_)
                 if sent.iter().all(|byte| byte.is_ascii_digit() || b"-:. ".contains(byte)) =>
             {
                 Value::Plain(sent)

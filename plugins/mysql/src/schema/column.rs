@@ -103,8 +103,12 @@ impl Definition {
         }
         for argument in tokens.group().into_iter().flat_map(Tokens::list) {
             match argument.0 {
-                [Token::Quoted(label)] => column.labels.push(label.trim_end_matches(' ').to_owned()),
-                [Token::Word(size)] if size.parse::<u32>().is_ok() => column.sizes.push(size.parse()?),
+                [Token::Quoted(label)] => {
+                    column.labels.push(label.trim_end_matches(' ').to_owned())
+                }
+                [Token::Word(size)] if size.parse::<u32>().is_ok() => {
+                    column.sizes.push(size.parse()?)
+                }
                 _ => bail!("the type of column {} is not understood", column.name),
             }
         }
@@ -137,10 +141,13 @@ impl Definition {
                 self.place = Some(Place::First);
             } else if tokens.eat("AFTER") {
                 self.place = tokens.name().map(|name| Place::After(name.to_owned()));
-            } else if tokens.eat("SERIAL DEFAULT VALUE") || eat_charset(&mut tokens, &mut column.charset) {
+            } else if tokens.eat("SERIAL DEFAULT VALUE")
+                || eat_charset(&mut tokens, &mut column.charset)
+            {
             } else {
                 // What follows these is a name or a value, whatever it looks like.
-                _ = tokens.eat_any(&["DEFAULT", "REFERENCES", "CONSTRAINT"]) || tokens.eat_sign('.');
+                _ = tokens.eat_any(&["DEFAULT", "REFERENCES", "CONSTRAINT"])
+                    || tokens.eat_sign('.');
                 tokens.skip();
             }
         }
@@ -160,7 +167,8 @@ impl Column {
 
     /// The type that the log would show, but for the widths of lengths and labels.
     pub fn kind(&self) -> Option<Type> {
-        let size = |index: usize, usual: u8| self.sizes.get(index).map_or(usual, |size| *size as u8);
+        let size =
+            |index: usize, usual: u8| self.sizes.get(index).map_or(usual, |size| *size as u8);
         let string = |is_blob| Type::String { prefix: 2, is_blob, is_compressed: false };
         Some(match self.type_name.as_str() {
             "tinyint" => Type::Int(1),
@@ -205,9 +213,8 @@ impl Column {
             (Some(Time(digits)), Time(own))
             | (Some(DateTime(digits)), DateTime(own))
             | (Some(Timestamp(digits)), Timestamp(own)) => digits == own.or(Some(0)),
-            (declared, _) => {
-                declared.is_some_and(|it| std::mem::discriminant(&it) == std::mem::discriminant(&logged))
-            }
+            (declared, _) => declared
+                .is_some_and(|it| std::mem::discriminant(&it) == std::mem::discriminant(&logged)),
         }
     }
 
@@ -230,7 +237,8 @@ impl Column {
     /// The type as `SHOW COLUMNS` has it.
     pub fn type_text(&self) -> String {
         let labels = self.labels.iter().map(|label| format!("'{}'", label.replace('\'', "''")));
-        let list = self.sizes.iter().map(u32::to_string).chain(labels).collect::<Vec<_>>().join(",");
+        let list =
+            self.sizes.iter().map(u32::to_string).chain(labels).collect::<Vec<_>>().join(",");
         let list = if list.is_empty() { list } else { format!("({list})") };
         format!("{}{list}{}", self.type_name, if self.is_unsigned { " unsigned" } else { "" })
     }

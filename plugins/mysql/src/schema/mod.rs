@@ -4,13 +4,15 @@
 //! whose DDL is not understood is forgotten, so that its columns are numbered and never misnamed.
 
 mod column;
-mod statement;
+#[expect(missing_docs)]
+pub mod statement;
 mod table;
 #[cfg(test)]
 mod tests;
-mod tokens;
+#[expect(missing_docs)]
+pub mod tokens;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use flumen_engine::storage::{Changes, Journal};
@@ -34,6 +36,17 @@ const PREFIX: &str = "schema/";
 pub struct Schemas {
     tables: BTreeMap<Key, Table>,
     unsaved: Changes,
+}
+
+/// The names in a [`Schemas`].
+#[derive(Clone, Debug)]
+pub struct Known(BTreeSet<Name>);
+
+impl Known {
+    /// With an empty `table`, it asks for the database.
+    pub fn knows(&self, database: &str, table: &str) -> bool {
+        self.0.contains(&(database.to_owned(), table.to_owned()))
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -91,6 +104,10 @@ impl Schemas {
         std::mem::take(&mut self.unsaved)
     }
 
+    pub fn known(&self) -> Known {
+        Known(self.tables.keys().map(|(_, name)| name.clone()).collect())
+    }
+
     pub fn get(&self, name: &Name) -> Option<&Table> {
         self.tables.get(&self.find(name)?)
     }
@@ -133,20 +150,25 @@ impl Schemas {
         let first = (folded(&whole(database)), Name::default());
         let later = self.tables.range(&first..).map(|(key, _)| key);
         let own = later.take_while(|key| key.0.0 == first.0.0);
-        let doomed: Vec<_> = own.filter(|key| [database, &stored].contains(&&*key.1.0)).cloned().collect();
+        let doomed: Vec<_> =
+            own.filter(|key| [database, &stored].contains(&&*key.1.0)).cloned().collect();
         doomed.iter().for_each(|key| _ = self.remove(key));
     }
 
-    /// Takes in a `CREATE` from a server, which says how things are whatever was known.
-    pub fn define(&mut self, database: &str, statement: &str) -> Result<()> {
+    /// Takes in a `CREATE` from a server, which says how things are whatever was known, and gives
+    /// the name of its table.
+    pub fn define(&mut self, database: &str, statement: &str) -> Result<Option<Name>> {
         let sql = Sql::new(statement, database, 0);
         match sql.statement() {
             Statement::Ddl(Ddl::CreateDatabase { name, options, .. }) => {
                 self.put(&whole(&name), Table { charset: charset_in(options), ..Table::default() });
-                Ok(())
+                Ok(None)
             }
-            Statement::Ddl(ddl) => self.apply(&sql, &ddl, Circumstances::default()),
-            _ => Ok(()),
+            Statement::Ddl(ddl) => {
+                self.apply(&sql, &ddl, Circumstances::default())?;
+                Ok(sql.tables(&ddl).pop())
+            }
+            _ => Ok(None),
         }
     }
 

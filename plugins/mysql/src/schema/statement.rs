@@ -40,7 +40,7 @@ pub enum Ddl<'a> {
 impl<'a> Sql<'a> {
     /// `database` is the session's.
     pub fn new(text: &'a str, database: &'a str, sql_mode: u64) -> Self {
-        let mut lexer = Lexer { rest: text, has_escapes: sql_mode & NO_BACKSLASH_ESCAPES == 0 };
+        let mut lexer = Lexer::new(text, sql_mode & NO_BACKSLASH_ESCAPES == 0);
         let mut tokens: Vec<_> = lexer.by_ref().take(HEAD).collect();
         if !Tokens(&tokens).starts_with_any(&["INSERT", "REPLACE", "UPDATE", "DELETE"]) {
             tokens.extend(lexer);
@@ -58,13 +58,15 @@ impl<'a> Sql<'a> {
         } else if tokens.eat_any(&["ROLLBACK TO SAVEPOINT", "ROLLBACK TO"]) {
             tokens.name().map_or(Statement::Other, Statement::RollbackTo)
         } else if tokens.eat_any(&["INSERT", "REPLACE", "UPDATE", "DELETE"]) {
-            let fillers = ["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE", "INTO", "FROM"];
+            let fillers =
+                ["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE", "INTO", "FROM"];
             while tokens.eat_any(&fillers) {}
             let table = self.table(&mut tokens);
             let is_alone = tokens.0.first().is_none_or(|next| *next == Token::Sign('('))
                 || tokens.starts_with_any(&["SET", "VALUE", "VALUES", "SELECT", "WHERE"]);
             Statement::Dml(table.filter(|_| is_alone))
-        } else if tokens.starts_with_any(&["LOAD DATA", "LOAD XML", "SELECT", "DO", "CALL", "WITH"]) {
+        } else if tokens.starts_with_any(&["LOAD DATA", "LOAD XML", "SELECT", "DO", "CALL", "WITH"])
+        {
             Statement::Dml(None)
         } else {
             self.ddl(tokens).map_or(Statement::Other, Statement::Ddl)
@@ -94,7 +96,8 @@ impl<'a> Sql<'a> {
             }
             "ALTER" if is_database => {
                 let options = ["DEFAULT", "CHARACTER", "CHARSET", "COLLATE", "READ ONLY"];
-                let name = if tokens.starts_with_any(&options) { self.database } else { tokens.name()? };
+                let name =
+                    if tokens.starts_with_any(&options) { self.database } else { tokens.name()? };
                 Ddl::AlterDatabase { name: name.to_owned(), options: tokens }
             }
             "DROP" if is_database => Ddl::DropDatabase(tokens.name()?.to_owned()),

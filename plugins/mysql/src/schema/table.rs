@@ -63,6 +63,20 @@ impl Table {
         expressions.collect::<Vec<_>>().join(",")
     }
 
+    /// The columns, and those of a hidden period.
+    pub fn logged_columns(&self) -> Vec<Column> {
+        let period = ["row_start", "row_end"].into_iter().filter(|_| self.has_hidden_period);
+        let key = self.columns.iter().filter_map(|column| column.key).max().map(|last| last + 1);
+        let hidden = period.map(|name| Column {
+            name: name.to_owned(),
+            type_name: "timestamp".to_owned(),
+            sizes: vec![6],
+            key: key.filter(|_| name == "row_end"),
+            ..Column::default()
+        });
+        self.columns.iter().cloned().chain(hidden).collect()
+    }
+
     /// From what follows the table's name. `charset` is the database's.
     pub(super) fn create(mut definition: Tokens<'_>, charset: Option<String>) -> Result<Self> {
         let (mut table, mut edit) = (Self { charset, ..Self::default() }, Edit::default());
@@ -133,7 +147,8 @@ impl Table {
             self.has_hidden_period = false;
         } else if clause.eat_any(CONSTRAINTS) {
             clause.eat("IF EXISTS");
-            edit.drops_key |= clause.name().is_some_and(|name| name.eq_ignore_ascii_case("PRIMARY"));
+            edit.drops_key |=
+                clause.name().is_some_and(|name| name.eq_ignore_ascii_case("PRIMARY"));
         } else {
             clause.eat("COLUMN");
             let if_present = clause.eat("IF EXISTS");
@@ -158,7 +173,9 @@ impl Table {
             let name = clause.name().context("a column has no new name")?.to_owned();
             let mut column = Column { name, key: None, ..self.columns[index].clone() };
             // An empty name keeps an unknown character set from becoming the table's.
-            column.charset = column.charset.or(column.is_text().then(String::new));
+            if column.is_text() {
+                column.charset.get_or_insert_default();
+            }
             Definition { column, ..Definition::default() }
         } else {
             Definition::read(if verb == "MODIFY" { whole } else { clause })?
@@ -173,10 +190,12 @@ impl Table {
             self.columns.iter_mut().for_each(|column| column.key = None);
         }
         let is_kept = |column: &Column| !edit.dropped.iter().any(|name| column.is_named(name));
-        let mut columns: Vec<_> = self.columns.drain(..).map(|it| Some(it).filter(is_kept)).collect();
+        let mut columns: Vec<_> =
+            self.columns.drain(..).map(|it| Some(it).filter(is_kept)).collect();
         let (mut placed, mut has_own_period) = (Vec::new(), false);
         for (old, definition) in edit.defined {
-            let Definition { mut column, place, is_unique, is_versioned, is_row_start } = definition;
+            let Definition { mut column, place, is_unique, is_versioned, is_row_start } =
+                definition;
             if column.is_text() && column.charset.is_none() {
                 column.charset.clone_from(&self.charset);
             }

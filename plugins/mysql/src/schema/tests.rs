@@ -25,7 +25,8 @@ fn columns(script: &str, table: &str) -> Option<String> {
     let schemas = follow(script);
     let columns = schemas.get(&("shop".into(), table.into()))?.columns.iter().map(|column| {
         let key = column.key.map(|place| format!("#{place}"));
-        let words = [Some(column.name.clone()), Some(column.type_text()), column.charset.clone(), key];
+        let words =
+            [Some(column.name.clone()), Some(column.type_text()), column.charset.clone(), key];
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     });
     Some(columns.collect::<Vec<_>>().join(", "))
@@ -63,7 +64,10 @@ fn what_cannot_be_known_is_forgotten() {
 
 #[test]
 fn names_match_in_another_case_only_if_none_matches_exactly() {
-    assert_eq!(columns("CREATE TABLE Item (a INT); ALTER TABLE ITEM ADD b INT", "item").unwrap(), "a int, b int");
+    assert_eq!(
+        columns("CREATE TABLE Item (a INT); ALTER TABLE ITEM ADD b INT", "item").unwrap(),
+        "a int, b int"
+    );
     assert_eq!(columns("CREATE TABLE t (a INT); CREATE TABLE T (b INT)", "t").unwrap(), "a int");
 }
 
@@ -74,7 +78,10 @@ fn damaged_statements_cause_no_panic() {
         let mut script: Vec<char> = SCRIPT.chars().collect();
         for _ in 0..random.usize(1..4) {
             let at = random.usize(..script.len() - 9);
-            script.splice(at..at + random.usize(..9), random.choice("()'`,\\é#-".chars().collect::<Vec<_>>()));
+            script.splice(
+                at..at + random.usize(..9),
+                random.choice("()'`,\\é#-".chars().collect::<Vec<_>>()),
+            );
         }
         assert!(follow(&String::from_iter(script)).tables.len() <= 3);
     }

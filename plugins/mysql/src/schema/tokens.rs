@@ -2,31 +2,38 @@
 
 use std::borrow::Cow;
 
+/// A piece of SQL in MySQL's dialect.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token<'a> {
     /// A keyword, a number, or a name with no quotes.
     Word(&'a str),
     /// A name or a string, which only its place tells apart.
     Quoted(Cow<'a, str>),
+    /// Any other character.
     Sign(char),
 }
 
 /// Leaves out comments, but not those that servers run, such as `/*!50100 ... */`.
 pub struct Lexer<'a> {
-    pub rest: &'a str,
-    pub has_escapes: bool,
+    length: usize,
+    /// The text from the last token on, and from after it.
+    last: &'a str,
+    rest: &'a str,
+    has_escapes: bool,
 }
 
 impl<'a> Iterator for Lexer<'a> {
     type Item = Token<'a>;
 
     fn next(&mut self) -> Option<Token<'a>> {
-        let is_in_word = |it: char| it.is_ascii_alphanumeric() || "_$".contains(it) || !it.is_ascii();
+        let is_in_word =
+            |it: char| it.is_ascii_alphanumeric() || "_$".contains(it) || !it.is_ascii();
         loop {
             let text = self.rest.trim_ascii_start();
-            let past = |end: &str| text[1..].split_once(end).map_or("", |(_, rest)| rest);
+            self.last = text;
             let first = text.chars().next()?;
-            let is_dashes = text.strip_prefix("--").is_some_and(|rest| rest.bytes().next() <= Some(b' '));
+            let is_dashes =
+                text.strip_prefix("--").is_some_and(|rest| rest.bytes().next() <= Some(b' '));
             if let Some(code) = text.strip_prefix("/*!").or(text.strip_prefix("/*M!")) {
                 self.rest = code.trim_start_matches(|it: char| it.is_ascii_digit());
             } else if let Some(comment) = text.strip_prefix("/*") {
@@ -34,12 +41,13 @@ impl<'a> Iterator for Lexer<'a> {
             } else if let Some(rest) = text.strip_prefix("*/") {
                 self.rest = rest;
             } else if first == '#' || is_dashes {
-                self.rest = past("\n");
+                self.rest = text.split_once('\n').map_or("", |(_, rest)| rest);
             } else if "`'\"".contains(first) {
                 return Some(self.quoted(first, &text[1..]));
             } else if is_in_word(first) {
                 let word;
-                (word, self.rest) = text.split_at(text.find(|it| !is_in_word(it)).unwrap_or(text.len()));
+                (word, self.rest) =
+                    text.split_at(text.find(|it| !is_in_word(it)).unwrap_or(text.len()));
                 return Some(Token::Word(word));
             } else {
                 self.rest = &text[1..];
@@ -50,6 +58,16 @@ impl<'a> Iterator for Lexer<'a> {
 }
 
 impl<'a> Lexer<'a> {
+    /// With `has_escapes`, a backslash in a string begins an escape, as it does by default.
+    pub fn new(text: &'a str, has_escapes: bool) -> Self {
+        Self { length: text.len(), last: text, rest: text, has_escapes }
+    }
+
+    /// Where in the text the last token is, in bytes, with its quotes.
+    pub fn span(&self) -> std::ops::Range<usize> {
+        self.length - self.last.len()..self.length - self.rest.len()
+    }
+
     fn quoted(&mut self, quote: char, text: &'a str) -> Token<'a> {
         let (mut letters, mut content) = (text.chars(), String::new());
         while let Some(letter) = letters.next() {
