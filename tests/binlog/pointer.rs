@@ -142,8 +142,9 @@ fn a_start_can_be_a_position_gtids_or_a_time(server: &mut Server<'_>) {
     let executed = server.run(&format!("SELECT @@GLOBAL.{variable}")).remove(0);
     assert_eq!(sorted(saved["pointer"]["at"]["gtids"].as_str().unwrap()), sorted(&executed));
 
+    let inside =
+        server.catch_up()[0]["position"].as_str().unwrap()[11..].parse::<u64>().unwrap() + 1;
     server.project = Project::new();
-    let inside = position[11..].parse::<u64>().unwrap() + 1;
     server.configure(&format!("startPosition = bin.000003:{inside}"));
     assert!(server.project.fail(ONCE).contains("inside the transaction that begins at"));
     server.purge();
