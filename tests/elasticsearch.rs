@@ -29,7 +29,7 @@ fn project(lines: &[String], port: u16, settings: &str) -> Project {
     project
 }
 
-fn messages(node: &OpenSearch, index: &str) -> Vec<String> {
+pub fn messages(node: &OpenSearch, index: &str) -> Vec<String> {
     let message = |hit: &Value| hit["_source"]["message"].as_str().unwrap().to_owned();
     let mut messages: Vec<_> = node.hits(index).iter().map(message).collect();
     messages.sort_by_key(|message| (message.len(), message.clone()));

@@ -6,6 +6,16 @@ mod avro;
 mod binlog;
 mod commands;
 mod config;
+#[cfg(all(
+    feature = "elasticsearch",
+    feature = "hdfs",
+    feature = "kafka",
+    feature = "mysql",
+    feature = "rabbitmq",
+    feature = "redis",
+    feature = "sql"
+))]
+mod connectors;
 #[cfg(all(feature = "hdfs", feature = "kafka"))]
 mod corpus;
 #[cfg(all(feature = "elasticsearch", feature = "hdfs", feature = "kafka", feature = "mysql"))]

@@ -10,7 +10,7 @@ use crate::support::flow::{
     FILES, JSON_FILES, MEMORY, ONCE, RUN, TAILDIR, dead_letters, events, project,
 };
 use crate::support::rabbitmq::{LARGEST_MESSAGE, RabbitMq};
-use crate::support::{Project, numbered, text};
+use crate::support::{Project, free_port, numbered, text};
 
 fn rabbitmq(broker: &RabbitMq, more: &str) -> String {
     format!("type = rabbitmq\nurl = {}\n{more}", broker.url())
@@ -186,6 +186,8 @@ fn tls_needs_trust_and_a_wrong_password_is_named_but_not_shown() {
         agent.wait_for_log(problem);
         assert!(!agent.log().contains("sesame"));
     }
-    publishing(&format!("{trusting}\npassword = secret"), &numbered(0..3)).succeed(ONCE);
+    let with_a_dead_node = format!("url = amqp://127.0.0.1:{}, ", free_port());
+    let sink = format!("{trusting}\npassword = secret").replace("url = ", &with_a_dead_node);
+    publishing(&sink, &numbered(0..3)).succeed(ONCE);
     assert_eq!(broker.take_bodies("tls"), numbered(0..3));
 }

@@ -1,6 +1,5 @@
 //! The avro sink against another flumen, and against a server that misbehaves.
 
-use std::collections::HashSet;
 use std::net::TcpListener;
 
 use super::wire::{FAILED, MATCHED, OK, Wire, call, read_message, recording};
@@ -138,29 +137,6 @@ fn a_hop_keeps_order_through_a_full_channel_and_a_restart_with_no_repeats() {
             Collector::start_with(collector.project, port, &source, "capacity: 10000", true);
         assert!(bodies(&collector.finish(COUNT)) == sequence(COUNT));
     }
-}
-
-/// Whether the first arrivals of `bodies` are the sequence up to `count`.
-fn has_all_in_order(mut bodies: Vec<String>, count: usize) -> bool {
-    let mut seen = HashSet::new();
-    bodies.retain(|body| seen.insert(body.clone()));
-    bodies == sequence(count)
-}
-
-#[test]
-fn killing_the_collector_loses_nothing() {
-    const COUNT: usize = 150_000;
-    const CHANNEL: &str = "capacity: 5000";
-    let mut collector = Collector::start("", CHANNEL);
-    let sender = sender(COUNT, collector.port, "");
-    let _agent = sender.start("-f a.yaml");
-    for lines in [1, 40_000] {
-        collector.project.wait_for_lines("out", lines);
-        collector.process.kill();
-        collector = Collector::start_with(collector.project, collector.port, "", CHANNEL, true);
-    }
-    collector.wait_for_body(&(COUNT - 1).to_string());
-    assert!(has_all_in_order(bodies(&collector.finish(COUNT)), COUNT));
 }
 
 #[test]

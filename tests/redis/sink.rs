@@ -96,3 +96,21 @@ fn of_one_pipeline_only_the_publishes_that_failed_are_held_back() {
     let dead = dead_letters(&project);
     assert!(dead.len() == 1 && dead[0].contains("NOPERM"), "{dead:?}");
 }
+
+#[test]
+fn a_transaction_is_void_if_another_connection_has_touched_the_marks() {
+    let Some(server) = Redis::start() else { return };
+    let sink = redis(&server, "counter", "count", "");
+    let project = project(&redis(&server, "stream", "in", ""), MEMORY, &sink);
+    let agent = project.start(RUN);
+    let count_up_to = |count: usize| {
+        server.run("XADD in * body x");
+        eventually("it is counted", || server.ask::<Option<usize>>("GET count") >= Some(count));
+    };
+    count_up_to(1);
+    let marks: Vec<String> = server.ask("KEYS flumen:1:marks:*");
+    server.run(&format!("HSET {} other 1", marks[0]));
+    count_up_to(2);
+    assert!(agent.stop().contains("another connection has changed"));
+    assert_eq!(server.ask::<usize>("GET count"), 2);
+}

@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use flumen_engine::testkit::eventually;
 use serde_json::json;
 
@@ -144,4 +146,24 @@ fn channels_and_patterns_are_subscribed_to() {
     agent.stop();
     let event = |channel| json!({"headers": {"channel": channel}, "body": "hello"});
     assert_eq!(events(&project, 2), [event("news"), event("views.7")]);
+}
+
+#[test]
+fn a_consumer_whose_sink_is_down_keeps_showing_that_it_is_alive() {
+    let Some(server) = Redis::shared() else { return };
+    server.feed("XADD alive * body", &numbered(0..5));
+    let (project, _agent) = stuck(&redis(server, "stream", "alive", ""));
+    project.wait_for_lines("out", 5);
+    let idle = || {
+        let consumers: Vec<::redis::Value> = server.ask("XINFO CONSUMERS alive flumen");
+        let fields: HashMap<String, ::redis::Value> =
+            ::redis::from_redis_value_ref(&consumers[0]).unwrap();
+        ::redis::from_redis_value_ref::<u64>(&fields["idle"]).unwrap()
+    };
+    let mut longest = 0;
+    eventually("its idle time starts again", || {
+        let now = idle();
+        longest = longest.max(now);
+        now < longest
+    });
 }

@@ -1,7 +1,7 @@
 //! The `sql` sink, on SQLite, MariaDB, MySQL and PostgreSQL.
 
 mod crashes;
-mod databases;
+pub mod databases;
 mod mapping;
 mod proxy;
 

@@ -228,7 +228,13 @@ public class Cluster {
         }
       }
       case "read" -> {
-        for (FileStatus file : files(new Path(subject))) print(file.getPath(), out);
+        for (FileStatus file : files(new Path(subject))) {
+          try {
+            print(file.getPath(), out);
+          } catch (FileNotFoundException renamedMeanwhile) {
+            break;
+          }
+        }
       }
       default -> throw new IllegalArgumentException(command);
     }
