@@ -9,9 +9,10 @@ use anyhow::{Context as _, Result};
 use parking_lot::Mutex;
 
 use crate::Refusals;
+use crate::config::without_url_passwords;
 use crate::flow::{LiveStream, LiveStreams, Receipt};
-use crate::metrics::Metrics;
-use crate::runtime::{DeadLetters, Options};
+use crate::metrics::{Metrics, Problem};
+use crate::runtime::{DeadLetters, Options, Taps};
 use crate::storage::Storage;
 use crate::time::Clock;
 
@@ -26,6 +27,7 @@ struct Inner {
     reporter: Reporter,
     state_dir: PathBuf,
     metrics: Metrics,
+    taps: Taps,
     dead_letters: OnceLock<Weak<DeadLetters>>,
 }
 
@@ -42,6 +44,7 @@ impl Context {
             reporter: Reporter::new(format!("{kind} {name}")),
             state_dir: component_dir(&options.state_dir, kind, name),
             metrics: Metrics::default(),
+            taps: Taps::default(),
             dead_letters: OnceLock::new(),
         }))
     }
@@ -76,10 +79,26 @@ impl Context {
         self.0.options.once
     }
 
-    /// Counts a problem and logs it under the component's name. Repeats within a minute are folded.
+    /// Counts a problem, logs it under the component's name and shows it as its last error.
+    /// Repeats within a minute are folded.
     pub fn report(&self, problem: impl Display) {
+        let problem = self.count_and_log(problem);
+        self.metrics().edit_activity().problem = problem;
+    }
+
+    /// Like [`report`](Self::report), for dead letters, which never explain why a flow stands still.
+    pub(crate) fn report_refusal(&self, refusal: impl Display) {
+        let refusal = self.count_and_log(refusal);
+        self.metrics().edit_activity().refusal = refusal;
+    }
+
+    fn count_and_log(&self, problem: impl Display) -> Option<Problem> {
+        const LONGEST_KEPT: usize = 2000;
+        let text = format!("{problem:#}");
         self.metrics().failures.add(1);
-        self.0.reporter.report(problem);
+        self.0.reporter.report(&text);
+        let kept = one_line(&text);
+        Problem::now(kept[..kept.floor_char_boundary(LONGEST_KEPT)].to_owned())
     }
 
     /// Logs news that is no problem, with repeats folded in the same way.
@@ -108,6 +127,10 @@ impl Context {
 
     pub(crate) fn set_dead_letters(&self, store: &Arc<DeadLetters>) {
         self.0.dead_letters.get_or_init(|| Arc::downgrade(store));
+    }
+
+    pub(crate) fn taps(&self) -> &Taps {
+        &self.0.taps
     }
 
     pub(crate) fn live_streams(&self) -> &LiveStreams {
@@ -164,11 +187,15 @@ impl Repeats {
         }
         (recent.len() < MOST_CAUSES).then(|| {
             recent.insert(cause, (Instant::now(), 0));
-            // Text from events and peers must not be able to forge a log line.
-            let line = line.replace(char::is_control, " ");
+            let line = one_line(&line);
             if folded == 0 { line } else { format!("{line} (and {folded} more like it)") }
         })
     }
+}
+
+/// Text from events and peers must not be able to forge a log line, nor a URL show its password.
+fn one_line(text: &str) -> String {
+    without_url_passwords(text).replace(char::is_control, " ")
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use super::state_dir::StateArguments;
-use super::{ConfigArguments, plural};
+use super::{ConfigArguments, monitor, plural};
 use crate::config::{Config, Plan, Seconds};
 use crate::metrics::UNREAD_BYTES;
 use crate::runtime::{Agent, Options, Summary};
@@ -25,6 +25,9 @@ pub struct Arguments {
     once: bool,
     #[command(flatten)]
     state: StateArguments,
+    /// Serve metrics, health and a live page on this port of loopback, or at HOST:PORT
+    #[arg(long, value_name = "ADDRESS")]
+    monitor: Option<String>,
     /// How long a stop may take
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = seconds)]
     shutdown_timeout: Duration,
@@ -44,9 +47,6 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let config = arguments.config.load()?;
     let plan = arguments.config.plan(&config)?;
     arguments.config.name = Some(plan.name().to_owned());
-    if arguments.config.defines.iter().any(|define| define.starts_with("flume.monitoring.")) {
-        tracing::warn!("-Dflume.monitoring.* has no effect: there is no monitoring port");
-    }
     let state_dir = arguments.state.prepare(plan.name(), &arguments.config.files[0])?;
     let options = Options {
         once: arguments.once,
@@ -79,7 +79,9 @@ async fn serve(
     );
     let (name, state_dir, started) =
         (plan.name().to_owned(), options.state_dir.clone(), Instant::now());
+    let monitor = monitor::bind(arguments.monitor.as_deref(), &arguments.config.defines)?;
     let mut agent = Agent::start(plan, options).await?;
+    let _monitoring = monitor.map(|serve| serve(agent.observer(), &state_dir));
     if !arguments.once {
         tracing::info!("agent {name} is running, with its state in {}", state_dir.display());
     }
@@ -93,7 +95,9 @@ async fn serve(
             _ = hang_up.recv(), if !arguments.once => {}
             () = changed(arguments, &config), if !arguments.once && !arguments.no_reload_conf => {}
         }
-        match reload(arguments, &mut agent, &mut config).await {
+        let reloaded = reload(arguments, &mut agent, &mut config).await;
+        agent.observer().note_reload(reloaded.as_ref().err().map(|error| format!("{error:#}")));
+        match reloaded {
             Ok(changed) if changed.is_empty() => {
                 tracing::info!("reloaded the config; nothing changed")
             }

@@ -6,6 +6,7 @@ mod components;
 mod convert;
 mod log;
 mod manuals;
+mod monitor;
 mod queue;
 mod state_dir;
 mod trial;
@@ -17,6 +18,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing::Level;
+
+pub use monitor::{Monitor, Serve};
+pub use state_dir::state_home;
 
 use crate::config::{Config, Plan};
 
@@ -26,6 +31,8 @@ use crate::config::{Config, Plan};
 struct Cli {
     #[command(subcommand)]
     command: Builtin,
+    #[command(flatten)]
+    _log: log::Arguments,
 }
 
 #[derive(Subcommand)]
@@ -98,7 +105,7 @@ impl ConfigArguments {
     /// The plan of the chosen agent. Problems go to standard error.
     fn plan(&self, config: &Config) -> Result<Plan> {
         let (plan, report) = config.check(self.name.as_deref());
-        _ = write!(std::io::stderr(), "{report}");
+        log::print(if plan.is_some() { Level::WARN } else { Level::ERROR }, &report.to_string());
         plan.ok_or_else(|| {
             anyhow::anyhow!("the config has {}", plural(report.errors as u64, "error"))
         })
@@ -108,7 +115,7 @@ impl ConfigArguments {
 /// Runs the command that the process was started with, with every plugin that is linked in.
 pub fn main() -> ExitCode {
     let matches = definition().get_matches_from(std::env::args_os().filter_map(from_flume_ng));
-    log::install();
+    log::install(&matches);
     let chosen = matches.subcommand().and_then(|(name, own)| {
         Some((added().find(|command| (command.definition)().get_name() == name)?, own))
     });
@@ -129,7 +136,7 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            _ = writeln!(std::io::stderr(), "flumen: {error:#}");
+            log::print(Level::ERROR, &format!("flumen: {error:#}"));
             ExitCode::FAILURE
         }
     }

@@ -33,13 +33,9 @@ impl StateArguments {
         if let Some(folder) = &self.state_dir {
             return Ok(folder.clone());
         }
-        let stated =
-            std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|home| home.is_absolute());
-        let home = stated
-            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
-            .context("there is no home folder; give --state-dir")?;
+        let home = state_home().context("there is no home folder; give --state-dir")?;
         let digest = xxhash_rust::xxh3::xxh3_64(identify(config)?.as_os_str().as_bytes());
-        Ok(home.join("flumen").join(format!("{}-{:012x}", agent.replace('/', "%2F"), digest >> 16)))
+        Ok(home.join(format!("{}-{:012x}", agent.replace('/', "%2F"), digest >> 16)))
     }
 
     /// Locates the folder, and creates it unless that would abandon a moved config's state.
@@ -75,6 +71,13 @@ impl StateArguments {
         }
         Ok(folder)
     }
+}
+
+/// The folder that holds the state folders of this user's agents, unless they are given others.
+pub fn state_home() -> Option<PathBuf> {
+    let stated =
+        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|home| home.is_absolute());
+    Some(stated.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("flumen"))
 }
 
 /// The config's absolute path. Links stay as they are, since deployments switch their targets.

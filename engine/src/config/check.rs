@@ -33,6 +33,10 @@ pub(crate) struct Findings {
     pub(super) lists: RefCell<BTreeSet<String>>,
     /// Each value as its reader took it, before substitution.
     pub(super) decoded: RefCell<BTreeMap<String, String>>,
+    /// The keys that were read as a [`Secret`](super::Secret).
+    secrets: RefCell<BTreeSet<String>>,
+    /// The name of the plugin that was built from each section.
+    plugins: RefCell<BTreeMap<String, &'static str>>,
 }
 
 impl Findings {
@@ -54,6 +58,18 @@ impl Findings {
 
     pub(super) fn is_read(&self, key: &str) -> bool {
         self.read.borrow().contains(key)
+    }
+
+    pub(super) fn mark_secret(&self, key: &str) {
+        self.secrets.borrow_mut().insert(key.to_owned());
+    }
+
+    pub(super) fn is_secret(&self, key: &str) -> bool {
+        self.secrets.borrow().contains(key)
+    }
+
+    pub(super) fn plugin_at(&self, section: &str) -> &'static str {
+        self.plugins.borrow().get(section).copied().unwrap_or_default()
     }
 
     pub(super) fn implied_lists(&self, prefix: &str) -> BTreeMap<String, String> {
@@ -256,6 +272,7 @@ impl<'a> Check<'a> {
     }
 
     pub(crate) fn build<P: Plugin>(&mut self) -> Result<Box<P::Kind>, Invalid> {
+        self.findings.plugins.borrow_mut().insert(self.prefix.clone(), P::NAMES[0]);
         P::IGNORED.iter().for_each(|key| self.ignore(key));
         // With defaults in the place of bad values, the plugin can still report its own problems.
         let built = self.read::<P>().and_then(|(settings, valid)| {

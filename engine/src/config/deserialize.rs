@@ -237,7 +237,11 @@ impl<'de> Deserializer<'de> for Node<'_> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         match name {
-            "Text" | "Secret" => self.form = Form::Text,
+            "Text" => self.form = Form::Text,
+            "Secret" => {
+                self.form = Form::Text;
+                self.findings.mark_secret(&self.key);
+            }
             "TemplateText" => self.form = Form::Template,
             "RegexText" => self.form = Form::Regex,
             "PathRegex" => self.form = Form::PathRegex,

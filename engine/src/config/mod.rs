@@ -6,6 +6,7 @@
 
 mod check;
 mod convert;
+mod description;
 mod deserialize;
 mod guarantee;
 mod loose;
@@ -22,6 +23,7 @@ mod wiring;
 mod yaml;
 
 pub use check::{Check, Invalid};
+pub use description::Description;
 pub use plan::Plan;
 pub use report::{Report, did_you_mean};
 pub use tree::Config;
@@ -30,3 +32,4 @@ pub use values::{
 };
 
 pub(crate) use plan::{ChannelPlan, SinkPlan, SourcePlan};
+pub(crate) use report::without_url_passwords;

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::Description;
 use crate::plugin::{Channel, Interceptor, Selector, Sink, SinkProcessor, Source};
 
 /// One agent's checked components, and how they are wired. Nothing in it is running.
@@ -10,6 +11,8 @@ pub struct Plan {
     pub(crate) sources: BTreeMap<String, SourcePlan>,
     pub(crate) channels: BTreeMap<String, ChannelPlan>,
     pub(crate) sinks: BTreeMap<String, SinkPlan>,
+    /// By kind and name.
+    pub(crate) descriptions: BTreeMap<(&'static str, String), Description>,
 }
 
 // A `digest` covers all that a component runs on, so a reload restarts those whose digest changed.

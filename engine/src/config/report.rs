@@ -1,5 +1,6 @@
 //! Problems in a config, and how they are shown.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
 use std::sync::LazyLock;
 
@@ -47,7 +48,7 @@ impl Report {
             let severity = if is_warning { "warning" } else { "error" };
             let name =
                 config.files.get(place.unwrap_or_default().file).map_or("", |file| &file.name);
-            let message = URL_PASSWORD.replace_all(&message, "$1********@");
+            let message = without_url_passwords(&message);
             _ = match place {
                 Some(Place { file, line }) => {
                     let quoted = mask(lines[file].get(line - 1).unwrap_or(&"").trim());
@@ -69,6 +70,8 @@ impl fmt::Display for Report {
     }
 }
 
+pub(super) const MASK: &str = "********";
+
 static URL_PASSWORD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(://[^/:@ ]*:)[^ ]*@").expect("a valid regex"));
 static SECRET_KEY: LazyLock<Regex> = LazyLock::new(|| {
@@ -80,15 +83,25 @@ pub(super) fn is_secret(key: &str) -> bool {
     SECRET_KEY.is_match(key)
 }
 
+/// `text` with a mask for the password of each URL in it.
+pub(crate) fn without_url_passwords(text: &str) -> Cow<'_, str> {
+    // Most agents then never compile the regex.
+    if text.contains('@') {
+        URL_PASSWORD.replace_all(text, format!("${{1}}{MASK}@"))
+    } else {
+        text.into()
+    }
+}
+
 /// `line` without passwords in URLs, and without all that follows a key that sounds secret.
-fn mask(line: &str) -> String {
-    let line = URL_PASSWORD.replace_all(line, "$1********@");
+pub(super) fn mask(line: &str) -> String {
+    let line = without_url_passwords(line);
     let value = SECRET_KEY
         .find(&line)
         .and_then(|key| Some(key.end() + line[key.end()..].find([' ', '\t', '=', ':'])?));
     match value {
         Some(value) => format!(
-            "{}********",
+            "{}{MASK}",
             &line[..line.len() - line[value..].trim_start_matches([' ', '\t', '=', ':']).len()]
         ),
         None => line.into_owned(),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::check::{Check, Findings, Invalid};
+use super::description::Description;
 use super::plan::{ChannelPlan, Membership, Plan, SinkPlan, SourcePlan};
 use super::report::{Problem, Report, did_you_mean};
 use super::substitute::{Substitution, is_env_filter};
@@ -121,6 +122,16 @@ impl<'a> Wiring<'a> {
             self.agent.error("", "it has no source and no sink");
         }
         self.refuse_loops();
+        self.describe();
+    }
+
+    fn describe(&mut self) {
+        for (list, kind) in [("sources", "source"), ("channels", "channel"), ("sinks", "sink")] {
+            for name in &self.lists[list] {
+                let check = self.agent.section(&format!("{list}.{name}"));
+                self.plan.descriptions.insert((kind, name.clone()), Description::of(&check));
+            }
+        }
     }
 
     fn refuse_loops(&mut self) {

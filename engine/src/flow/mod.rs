@@ -6,6 +6,6 @@ mod room;
 
 pub use marks::{LiveStream, Marks};
 pub use receipt::{Parcel, Progress, Receipt, Ticket, Unsettled};
-pub use room::{Limits, Reservation, Room};
+pub use room::{Limits, Occupancy, Reservation, Room};
 
 pub(crate) use marks::LiveStreams;

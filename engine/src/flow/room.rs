@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -14,6 +15,29 @@ pub struct Limits {
     pub memory: u64,
     /// Bytes in memory and in the channel's store together.
     pub bytes: u64,
+}
+
+/// What a [`Room`] holds at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Occupancy {
+    /// What it may hold.
+    pub limits: Limits,
+    /// Events that no sink has stored yet.
+    pub events: u64,
+    /// Those of them that count towards the limit.
+    pub waiting: u64,
+    /// Bytes in memory.
+    pub memory: u64,
+    /// Bytes in memory and in the channel's store together.
+    pub bytes: u64,
+    /// Whether it had no room for the last batch that was offered.
+    pub is_full: bool,
+    /// Whether it admits nothing, as when its disk is full.
+    pub is_paused: bool,
+    /// How long ago it was last empty.
+    pub occupied: Duration,
+    /// For how long it has held events in memory without any leaving it.
+    pub unmoved: Duration,
 }
 
 /// A channel's account of what it holds. The engine reserves room in it before every put.
@@ -37,6 +61,11 @@ struct Load {
     stored_bytes: u64,
     has_uncounted: bool,
     paused: bool,
+    has_refused: bool,
+    /// When it was last empty.
+    occupied: Option<Instant>,
+    /// When events last left memory, or entered it with none there.
+    moved: Option<Instant>,
 }
 
 /// Room for one batch, given back when dropped.
@@ -65,9 +94,31 @@ impl Room {
         load.reserved_events + load.stored_events
     }
 
+    /// All that it holds now.
+    pub fn occupancy(&self) -> Occupancy {
+        let load = self.0.load.lock();
+        let since = |time: Option<Instant>, holds: bool| {
+            time.filter(|_| holds).map(|time| time.elapsed()).unwrap_or_default()
+        };
+        Occupancy {
+            limits: self.0.limits,
+            events: load.reserved_events + load.stored_events,
+            waiting: load.waiting(),
+            memory: load.reserved_bytes,
+            bytes: load.reserved_bytes + load.stored_bytes,
+            is_full: load.has_refused && !load.is_empty(),
+            is_paused: load.paused,
+            occupied: since(load.occupied, !load.is_empty()),
+            unmoved: since(load.moved, load.reserved_events > 0),
+        }
+    }
+
     /// States what the channel holds outside memory and has not yet seen delivered.
     pub fn set_stored(&self, events: u64, bytes: u64) {
-        self.change(|load| (load.stored_events, load.stored_bytes) = (events, bytes));
+        self.change(|load| {
+            load.note_arrival();
+            (load.stored_events, load.stored_bytes) = (events, bytes);
+        });
     }
 
     /// States whether a store that the channel cannot count, such as a broker, may hold events.
@@ -87,11 +138,13 @@ impl Room {
 
     pub(crate) fn try_reserve(&self, batch: &Batch) -> Option<Reservation> {
         let mut load = self.0.load.lock();
-        load.admits(self.0.limits, batch).then(|| self.enter(&mut load, batch))
+        load.has_refused = !load.admits(self.0.limits, batch);
+        (!load.has_refused).then(|| self.enter(&mut load, batch))
     }
 
     fn enter(&self, load: &mut Load, batch: &Batch) -> Reservation {
         let (events, bytes) = (batch.len() as u64, batch.weight() as u64);
+        load.note_arrival();
         load.reserved_events += events;
         load.reserved_bytes += bytes;
         Reservation { room: Some(self.clone()), events, bytes, is_taken: false }
@@ -141,9 +194,22 @@ impl Load {
         self.reserved_bytes == 0 && self.stored_events == 0
     }
 
+    fn waiting(&self) -> u64 {
+        self.reserved_events - self.taken_events + self.stored_events
+    }
+
+    fn note_arrival(&mut self) {
+        if self.reserved_events == 0 {
+            self.moved = Some(Instant::now());
+            if self.stored_events == 0 {
+                self.occupied = self.moved;
+            }
+        }
+    }
+
     fn admits(&self, limits: Limits, batch: &Batch) -> bool {
         let (events, bytes) = (batch.len() as u64, batch.weight() as u64);
-        let waiting = self.reserved_events - self.taken_events + self.stored_events;
+        let waiting = self.waiting();
         let fits = (waiting == 0 || waiting + events <= limits.events)
             && (self.reserved_bytes == 0 || self.reserved_bytes + bytes <= limits.memory)
             && self.stored_bytes + self.reserved_bytes + bytes <= limits.bytes;
@@ -179,6 +245,7 @@ impl Drop for Reservation {
                 load.reserved_events -= self.events;
                 load.taken_events -= if self.is_taken { self.events } else { 0 };
                 load.reserved_bytes -= self.bytes;
+                load.moved = Some(Instant::now());
             });
         }
     }

@@ -2,6 +2,7 @@
 
 mod charset;
 mod multiline;
+mod one_line;
 mod reader;
 
 use std::ops::Range;
@@ -10,6 +11,7 @@ use bytes::Bytes;
 
 pub use charset::Charset;
 pub use multiline::{Multiline, MultilineSettings};
+pub use one_line::OneLine;
 pub use reader::LineReader;
 
 use crate::event::Row;

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::Options;
 use super::components::Components;
 use super::dead_letters::DeadLetters;
+use super::observer::Observer;
 use super::resend::{Target, resend_if_asked};
 use super::running::Running;
 use super::start::OnFailure;
@@ -27,7 +28,8 @@ use crate::storage::{Access, folder_of};
 ///
 /// Dropping it stops every task at once, as a crash would. [`shutdown`](Self::shutdown) drains.
 pub struct Agent {
-    plan: Plan,
+    pub(super) plan: Plan,
+    pub(super) observer: Observer,
     pub(super) options: Options,
     pub(super) live: LiveStreams,
     pub(super) components: Components,
@@ -46,12 +48,11 @@ impl Agent {
     pub async fn start(plan: Plan, options: Options) -> Result<Self> {
         options.storage.create_dirs(&options.state_dir, Access::Private)?;
         let live = LiveStreams::default();
+        let store = Context::new(&options, &live, "store", "of dead letters");
         let mut agent = Self {
             _lock: crate::blocking(|| options.storage.lock(&options.state_dir))?,
-            dead_letters: Arc::new(DeadLetters::new(
-                Context::new(&options, &live, "store", "of dead letters"),
-                &options.state_dir,
-            )),
+            observer: Observer::new(plan.name(), store.clone()),
+            dead_letters: Arc::new(DeadLetters::new(store, &options.state_dir)),
             plan: plan.clone(),
             options,
             live,
@@ -68,12 +69,19 @@ impl Agent {
         }
         agent.warn_of_stranded_events(&plan);
         agent.start_housekeeping();
+        agent.publish();
         Ok(agent)
     }
 
     /// Changes to `plan`, restarting only what differs. If a component cannot start, the agent
     /// goes back to its former plan. The result names the components that were stopped or started.
     pub async fn reload(&mut self, plan: Plan) -> Result<Vec<String>> {
+        let changed = self.change_to(plan).await;
+        self.publish();
+        changed
+    }
+
+    async fn change_to(&mut self, plan: Plan) -> Result<Vec<String>> {
         let (_streams, former) = (self.live.hold_all(), self.plan.clone());
         let mut changed = self.stop_all_but(&plan).await;
         match self.start_missing(&plan, OnFailure::Abandon).await {

@@ -66,7 +66,7 @@ impl DeadLetters {
             }
             refuser.metrics().dead_letters.add(refused.len() as u64);
             let reason = refused.iter().next().map_or("", |(_, reason)| reason);
-            refuser.report(format_args!(
+            refuser.report_refusal(format_args!(
                 "{} event(s) became dead letters, which `flumen queue` shows: {reason}",
                 refused.len()
             ));

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::task::JoinHandle;
@@ -24,6 +25,8 @@ const WORTH_A_COMMIT_BYTES: u64 = 2 << 20;
 const MOST_FAILURES_ONCE: u32 = 6;
 /// A sink that has a standby, or may give up, counts this many vain retries in a row as a failure.
 const MOST_RETRIES: u32 = 3;
+/// A report that is older than this is not taken to explain a retry.
+const STALE_REPORT: Duration = Duration::from_secs(20);
 /// A writer that has panicked is trusted again once its probes have grown to this many events.
 const LARGEST_PROBE: usize = 1 << 16;
 
@@ -139,6 +142,7 @@ impl Delivery {
             return false;
         }
         self.context.report(format_args!("{error:#}; trying again"));
+        self.context.metrics().retries.add(1);
         let seat = self.seat.as_ref().filter(|_| !is_once);
         let pause = seat.and_then(|seat| seat.rest(backoff.failures())).unwrap_or(pause);
         tokio::select! {
@@ -157,7 +161,7 @@ impl Delivery {
     ) -> Result<()> {
         let writer = match slot {
             Some(writer) => writer,
-            None => slot.insert(self.plan.sink.open(self.context.clone()).await?),
+            None => slot.insert(open_writer(&self.plan, &self.context).await?),
         };
         loop {
             let (stopping, draining) = (self.stop.is_cancelled(), self.draining.is_cancelled());
@@ -235,7 +239,11 @@ impl Delivery {
         let first_lease = session.written.leases.len();
         session.written.push(lease);
         self.write(writer, batches, &session.written.leases[first_lease..]).await?;
-        session.commit_due.get_or_insert_with(|| Instant::now() + writer.commit_delay());
+        if session.commit_due.is_none() {
+            let delay = writer.commit_delay();
+            self.context.metrics().edit_activity().commit_delay = delay;
+            session.commit_due = Some(Instant::now() + delay);
+        }
         Ok(())
     }
 
@@ -282,6 +290,7 @@ impl Delivery {
         if retry.is_empty() {
             return Ok(());
         }
+        self.context.metrics().retries.add(1);
         let events = retry.iter().map(Batch::len).sum();
         if events < std::mem::replace(&mut retries.events, events) {
             retries.backoff.reset();
@@ -293,7 +302,11 @@ impl Delivery {
         if retries.backoff.failures() >= MOST_RETRIES {
             let problem = "the receiver keeps asking for events to be sent again";
             ensure!(!may_give_up, problem);
-            self.context.report(problem);
+            // The writer's own report has the cause.
+            let reported = self.context.metrics().activity().problem;
+            if reported.is_none_or(|reported| reported.time.elapsed() > STALE_REPORT) {
+                self.context.report(problem);
+            }
         }
         let pause = sleep(retries.backoff.next_delay());
         if self.stop.is_cancelled() {
@@ -350,6 +363,13 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.commit.iter().for_each(JoinHandle::abort);
     }
+}
+
+pub(super) async fn open_writer(plan: &SinkPlan, context: &Context) -> Result<Box<dyn Writer>> {
+    let (opened, metrics) = (catching(plan.sink.open(context.clone())).await, context.metrics());
+    let writer = opened.inspect_err(|_| metrics.failed_opens.add(1))?;
+    metrics.opens.add(1);
+    Ok(writer)
 }
 
 /// `batches` in order, grouped and cut into requests of at most `limit` events.

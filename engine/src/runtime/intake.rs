@@ -104,8 +104,12 @@ impl Intake {
     pub async fn try_send(&self, batch: Batch) -> Result<Receipt, Rejected> {
         let patience =
             self.0.outlets.iter().map(|outlet| outlet.patience).min().unwrap_or_default();
-        let sent =
-            tokio::time::timeout(patience, self.send(batch)).await.map_err(|_| Rejected::Full)?;
+        let (events, metrics) = (batch.len(), self.context().metrics());
+        let Ok(sent) = tokio::time::timeout(patience, self.send(batch)).await else {
+            metrics.rejected.add(events as u64);
+            metrics.rejected_batches.add(1);
+            return Err(Rejected::Full);
+        };
         sent.map_err(Rejected::Failed)
     }
 
@@ -123,6 +127,7 @@ impl Intake {
             batch.set_received(context.clock().now());
         }
         batch.set_route(plan.route);
+        context.taps().show(&batch);
         let (events, bytes) = (batch.len(), batch.body_bytes());
         let (Routing { routes, refused }, filtered) = self.route_or_isolate(batch);
         let put_refused = dead_letters.prepare(&refused).await;
@@ -157,6 +162,8 @@ impl Intake {
         context.metrics().events.add(events as u64);
         context.metrics().bytes.add(bytes as u64);
         context.metrics().filtered.add(filtered as u64);
+        context.metrics().batches.add(1);
+        context.metrics().note_progress();
         Ok(receipt)
     }
 

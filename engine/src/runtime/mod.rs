@@ -6,12 +6,14 @@ mod dead_letters;
 mod delivery;
 mod group;
 mod intake;
+mod observer;
 mod outlet;
 mod resend;
 mod resume;
 mod running;
 mod start;
 mod stop;
+mod tap;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,10 +22,13 @@ use std::time::Duration;
 pub use agent::Agent;
 pub use delivery::requests;
 pub use intake::{Intake, Rejected};
+pub use observer::{Backlog, Component, Observer};
 pub use stop::Summary;
+pub use tap::{Sample, Tap};
 
 pub(crate) use dead_letters::{COMPONENT_HEADER, DEAD_LETTER_FOLDER, DeadLetters, REASON_HEADER};
 pub(crate) use resend::RESEND_FILE;
+pub(crate) use tap::Taps;
 
 use crate::storage::{Disk, Storage};
 use crate::time::Clock;

@@ -10,6 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::Backlog;
 use super::resume::ResumePoints;
 use crate::flow::{Parcel, Room};
 use crate::plugin::{Buffer, Channel, Durability};
@@ -49,6 +50,8 @@ struct Taken {
     lent: BTreeMap<u64, Loan>,
     resume: ResumePoints,
     count: u64,
+    /// The intake time of the last parcel from the buffer. Those behind it are younger.
+    last_received: i64,
 }
 
 /// A parcel, less its first `cut` events.
@@ -103,7 +106,26 @@ impl Outlet {
             self.owes_receipts.store(true, Ordering::Relaxed);
         }
         let is_open = self.is_open.read();
-        is_open.then(|| self.buffer.put(parcel)).is_some()
+        if *is_open {
+            self.context.metrics().events.add(parcel.batch.len() as u64);
+            self.context.metrics().bytes.add(parcel.batch.body_bytes() as u64);
+            self.context.taps().show(&parcel.batch);
+            self.buffer.put(parcel);
+        }
+        *is_open
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        let (occupancy, now) = (self.room().occupancy(), self.context.clock().now());
+        let Taken { ready, lent, last_received, .. } = &*self.taken.lock();
+        let lent = lent.values().filter_map(|loan| Some(&loan.parcels.first()?.1));
+        let firsts = lent.chain(ready.values().next().map(|piece| &piece.parcel));
+        let age = |received| Duration::from_millis(millis_between(received, now));
+        let age = match firsts.map(|parcel| parcel.batch.received()).min() {
+            Some(oldest) => age(oldest),
+            None => age(*last_received).min(occupancy.occupied),
+        };
+        Backlog { occupancy, age, is_durable: self.is_durable }
     }
 
     /// Whether senders wait for room, so that a newcomer must take its place behind them.
@@ -153,8 +175,9 @@ impl Outlet {
     }
 
     fn add_ready(&self, parcels: Vec<Parcel>) {
-        let Taken { ready, count, resume, .. } = &mut *self.taken.lock();
+        let Taken { ready, count, resume, last_received, .. } = &mut *self.taken.lock();
         for mut parcel in parcels {
+            *last_received = parcel.batch.received();
             resume.skip_delivered(&mut parcel.batch);
             *count += 1;
             // Refused events are told apart by their origin, and a sink may make ids of it.
@@ -192,6 +215,10 @@ impl Outlet {
         if !ready.is_empty() {
             self.more_ready.notify_waiters();
         }
+        self.context.metrics().handed.add(events as u64);
+        sink.metrics().handed.add(events as u64);
+        sink.metrics().batches.add(1);
+        sink.metrics().full_batches.add(u64::from(events == most));
         *count += 1;
         lent.insert(*count, Loan { sink: sink.clone(), parcels });
         Some(Lease { events, weight, number: *count, outlet: self.clone() })
@@ -223,6 +250,11 @@ impl Outlet {
         resume.save(&self.context);
         catching(self.buffer.close(undelivered)).await
     }
+}
+
+/// The wall clock may have been set back in between.
+fn millis_between(start: i64, end: i64) -> u64 {
+    end.saturating_sub(start).max(0) as u64
 }
 
 impl Piece {
@@ -288,9 +320,15 @@ impl Lease {
         else {
             return;
         };
+        let (metrics, now) = (sink.metrics(), sink.clock().now());
+        metrics.note_progress();
         for (_, Parcel { batch, ticket, room }) in parcels {
-            sink.metrics().events.add(batch.len() as u64);
-            sink.metrics().bytes.add(batch.body_bytes() as u64);
+            let events = batch.len() as u64;
+            metrics.events.add(events);
+            metrics.bytes.add(batch.body_bytes() as u64);
+            metrics.delivery_time.add(millis_between(batch.received(), now), events);
+            self.outlet.context.metrics().delivered.add(events);
+            sink.taps().show(&batch);
             ticket.settle();
             drop(room);
         }

@@ -1,11 +1,14 @@
 //! The tasks of sources and sinks, and what the agent keeps of each.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::Intake;
 use crate::flow::Unsettled;
+use crate::metrics::Metrics;
 use crate::plugin::{Source, Task};
 use crate::task::{Backoff, catching};
 
@@ -45,10 +48,13 @@ impl Drop for Running {
 /// not started again, and the failure is the result.
 pub(crate) async fn supervise(source: &dyn Source, intake: &Intake, mut task: Task) -> Result<()> {
     let context = intake.context();
-    let mut backoff = Backoff::default();
+    let (mut backoff, mut lived) = (Backoff::default(), Duration::ZERO);
     loop {
-        let events = context.metrics().events.get();
-        let Err(mut error) = catching(task).await else { return Ok(()) };
+        let (events, started) = (context.metrics().events.get(), Instant::now());
+        let Err(mut error) = on_probation(task, context.metrics(), lived).await else {
+            return Ok(());
+        };
+        lived = started.elapsed();
         let _streams = context.hold_all_streams();
         if context.metrics().events.get() > events {
             backoff.reset();
@@ -61,6 +67,8 @@ pub(crate) async fn supervise(source: &dyn Source, intake: &Intake, mut task: Ta
                 return Err(error);
             }
             context.report(format_args!("{error:#}; starting it again"));
+            context.metrics().retries.add(1);
+            context.metrics().set_failing(true);
             tokio::select! {
                 () = intake.stopped() => return Ok(()),
                 () = tokio::time::sleep(backoff.next_delay()) => {}
@@ -71,4 +79,18 @@ pub(crate) async fn supervise(source: &dyn Source, intake: &Intake, mut task: Ta
             }
         };
     }
+}
+
+/// A source with nothing to read cannot show that it works again. It is believed to once it has
+/// well outlived its last try, unless that was too long to have been a failed start.
+async fn on_probation(task: Task, metrics: &Metrics, last_try: Duration) -> Result<()> {
+    const LONGEST_START: Duration = Duration::from_secs(60);
+    const MARGIN: Duration = Duration::from_secs(2);
+    let mut task = std::pin::pin!(catching(task));
+    let probation = MARGIN + if last_try < LONGEST_START { last_try * 2 } else { Duration::ZERO };
+    if let Ok(result) = tokio::time::timeout(probation, &mut task).await {
+        return result;
+    }
+    metrics.set_failing(false);
+    task.await
 }

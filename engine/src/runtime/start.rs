@@ -9,7 +9,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Intake;
 use super::agent::Agent;
 use super::components::{RunningChannel, RunningSink, RunningSource};
-use super::delivery::Delivery;
+use super::delivery::{Delivery, open_writer};
 use super::group::{Group, Seat};
 use super::outlet::Outlet;
 use super::resend::Target;
@@ -81,11 +81,12 @@ impl Agent {
         self.components.channels.contains_key(channel)
     }
 
+    /// The context of a component that is about to start.
     fn context(&mut self, kind: &'static str, name: &str) -> Context {
-        self.contexts
-            .entry((kind, name.to_owned()))
-            .or_insert_with(|| Context::new(&self.options, &self.live, kind, name))
-            .clone()
+        let context = (self.contexts.entry((kind, name.to_owned())))
+            .or_insert_with(|| Context::new(&self.options, &self.live, kind, name));
+        context.metrics().note_start();
+        context.clone()
     }
 
     fn set_target(&self, context: &Context, target: Target) {
@@ -114,7 +115,7 @@ impl Agent {
         let context = self.context("sink", name);
         let writer = match on_failure {
             OnFailure::Abandon => {
-                let writer = catching(plan.sink.open(context.clone())).await;
+                let writer = open_writer(plan, &context).await;
                 Some(writer.with_context(|| context.label().to_owned())?)
             }
             OnFailure::KeepTrying => None,

@@ -1,6 +1,7 @@
 use std::fmt::{self, Display, Write};
 
 use flumen_engine::config::{ByteSize, Check, Invalid};
+use flumen_engine::lines::OneLine;
 use flumen_engine::plugin::{Outcome, Plugin, Sink, Writer};
 use flumen_engine::{Batch, Context, Event, Result, async_trait, blocking};
 use schemars::JsonSchema;
@@ -80,21 +81,6 @@ impl Display for Dump<'_> {
             }
         }
         out.write_str(" }")
-    }
-}
-
-/// Text with escapes for all that could end a line or drive a terminal.
-pub struct OneLine<'a>(pub &'a str);
-
-impl Display for OneLine<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|letter| {
-            if letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}') {
-                letter.escape_default().fmt(out)
-            } else {
-                out.write_char(letter)
-            }
-        })
     }
 }
 

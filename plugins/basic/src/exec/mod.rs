@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use flumen_engine::config::{ByteSize, Check, Invalid, Millis, Text};
-use flumen_engine::lines::{Charset, LineFormat, LineReader, MultilineSettings};
+use flumen_engine::lines::{Charset, LineFormat, LineReader, MultilineSettings, OneLine};
 use flumen_engine::plugin::{Intake, Plugin, Source, Task};
 use flumen_engine::{Result, async_trait};
 use process_group::ProcessGroup;
@@ -14,8 +14,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::process::{Child, ChildStderr, Command};
 use tokio::time::sleep;
-
-use crate::logger::OneLine;
 
 /// How long a command has between SIGTERM and SIGKILL.
 const TIME_TO_END: Duration = Duration::from_millis(500);

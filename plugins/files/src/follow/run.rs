@@ -187,6 +187,7 @@ impl Run {
 
     /// After a failure, as on a full disk, reading waits until a save has succeeded.
     fn note_save(&mut self, saved: Result<()>) -> Result<()> {
+        self.tracker.context.metrics().set_failing(saved.is_err());
         match saved {
             Ok(()) => self.backoff.reset(),
             Err(error) if self.tracker.context.is_once() => return Err(error),

@@ -27,11 +27,13 @@ enum Finished {
 impl Tracker {
     /// Does what is due. The result is whether more will be due soon.
     pub fn tend(&mut self) -> bool {
-        let (mut unread, mut deleted) = (0, 0);
+        let (mut unread, mut deleted) = (Vec::with_capacity(self.files.len()), 0);
         let completes = !self.follower.follows_rotation();
         let mut due = Vec::new();
         for (stream, file) in &self.files {
-            unread += if file.seen.is_some() { file.unread_bytes() } else { 0 };
+            if file.seen.is_some() {
+                unread.push((file.position.path.display(), file.unread_bytes()));
+            }
             deleted += if file.is_deleted { file.position.length } else { 0 };
             let has_business =
                 file.rest.is_some() || file.content.is_some() || file.position.lost.is_some();
@@ -40,7 +42,7 @@ impl Tracker {
             }
         }
         let metrics = self.context.metrics();
-        metrics.set_gauge(UNREAD_BYTES, unread);
+        metrics.set_lags(UNREAD_BYTES, unread);
         metrics.set_gauge("deleted_bytes", deleted);
         metrics.set_gauge("open_files", self.open.len() as u64);
 
