@@ -34,6 +34,7 @@ mod hdfs;
 mod java_patterns;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod monitor;
 mod net;
 mod operating;
 mod packages;
