@@ -1,7 +1,8 @@
 use flumen_engine::testkit::eventually;
 
 use super::*;
-use crate::support::{Signal, numbered};
+use crate::monitor::Port;
+use crate::support::{Signal, free_port, numbered};
 
 /// Kills an agent that copies `topic` to files, until several kills have come before a commit.
 pub fn kill_while_copying(broker: &Broker, project: &Project, topic: &str) {
@@ -109,4 +110,22 @@ fn a_topic_that_does_not_exist_fails_a_single_run() {
     let Some(broker) = Broker::shared() else { return };
     let errors = project(&reading(broker, "absent", ""), MEMORY, FILES).fail(ONCE);
     assert!(errors.contains("cannot read `absent`"), "{errors}");
+}
+
+#[test]
+fn lag_grows_while_the_sink_is_down() {
+    let Some(broker) = Broker::shared() else { return };
+    broker.create_topic("lagging", 2, "");
+    broker.fill("lagging", "line", 0..500);
+    let down = format!("type = http\nendpoint = http://127.0.0.1:{}/", free_port());
+    let source = reading(broker, "lagging", "");
+    let (project, port) = (project(&source, MEMORY, &down), Port::free());
+    let _agent = project.start(&format!("{RUN} --monitor {}", port.0));
+    port.wait_until_stuck();
+    broker.fill("lagging", "line", 500..1500);
+    eventually("all that was not read is lag", || {
+        let figures = ["lag_events", "events_total"].map(|name| port.series(name, "r"));
+        figures[0] >= Some(500.0) && figures.into_iter().sum::<Option<f64>>() == Some(1500.0)
+    });
+    assert_eq!(port.json("/api/status")["components"][0]["inputs"]["count"], 2);
 }

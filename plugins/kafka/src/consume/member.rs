@@ -161,16 +161,21 @@ impl Member {
         self.consumer().commit(&offsets, CommitMode::Sync)
     }
 
-    /// The offset after the last record of each partition.
-    pub fn ends(&self, keys: &[Key]) -> Result<BTreeMap<Key, i64>> {
+    /// The offset after what has been taken of each partition, if anything has.
+    pub fn positions(&self) -> Result<BTreeMap<Key, i64>> {
+        let positions = self.consumer().position()?.to_topic_map().into_iter();
+        let known = positions.filter_map(|(key, offset)| Some((key, offset.to_raw()?)));
+        Ok(known.filter(|(_, offset)| *offset >= 0).collect())
+    }
+
+    /// The offset at the beginning or at the end of each partition.
+    pub fn edges(&self, keys: &[Key], edge: Offset) -> Result<BTreeMap<Key, i64>> {
         if keys.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let ends = self
-            .consumer()
-            .offsets_for_times(list(keys, Offset::End)?, PATIENCE)
-            .map_err(unanswered)?;
-        let entries = ends.elements().into_iter().map(|entry| {
+        let edges =
+            self.consumer().offsets_for_times(list(keys, edge)?, PATIENCE).map_err(unanswered)?;
+        let entries = edges.elements().into_iter().map(|entry| {
             let end = entry.error().map(|()| entry.offset().to_raw().unwrap_or_default());
             Ok(((entry.topic().to_owned(), entry.partition()), end?))
         });

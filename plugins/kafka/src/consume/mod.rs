@@ -2,6 +2,7 @@
 
 mod bookmark;
 mod decode;
+mod lag;
 mod member;
 mod offsets;
 mod partition;
@@ -14,14 +15,16 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
 use flumen_engine::flow::{Receipt, Ticket};
+use flumen_engine::metrics::CONNECTED;
 use flumen_engine::{Batch, Context, Refusals, Result, async_trait};
-use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::{ClientConfig, Offset};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use decode::Decoding;
 use decode::Run;
+use lag::Lag;
 use member::{Change, Member, Survey};
 use offsets::Offsets;
 use partition::Key;
@@ -75,6 +78,7 @@ pub struct Consumer<D> {
     member: Detached<Arc<Member>>,
     subscription: Subscription,
     offsets: Offsets,
+    lag: Lag,
     unsent: VecDeque<Fetched>,
     sending: Option<Sending>,
     /// Since when the member has been waiting for an assignment.
@@ -112,6 +116,7 @@ impl<D: Destination> Consumer<D> {
                 Duration::from_millis(period),
             ),
             offsets: Offsets::new(context.clone()),
+            lag: Lag::new(context.clone()),
             unsent: VecDeque::new(),
             sending: None,
             joining: Some(Instant::now()),
@@ -126,6 +131,7 @@ impl<D: Destination> Consumer<D> {
         let served = self.serve().await;
         self.sending = None;
         let settled = self.settle(served.is_err().then_some(PATIENCE)).await;
+        self.lag.finish().await;
         _ = timeout(PATIENCE, self.member.close()).await;
         served.and(settled)
     }
@@ -149,6 +155,10 @@ impl<D: Destination> Consumer<D> {
                     if self.review(survey)? {
                         return Ok(());
                     }
+                }
+                () = self.lag.due(), if !destination.context().is_once() => {
+                    let is_busy = self.sending.is_some() || !self.unsent.is_empty();
+                    self.lag.ask(&self.member, &self.offsets.partitions, is_busy);
                 }
                 receipt = sent(&mut self.sending) => {
                     let (key, next, receipt) = receipt?;
@@ -262,6 +272,7 @@ impl<D: Destination> Consumer<D> {
     /// Acts on a survey, and returns whether the consumer is done.
     fn review(&self, survey: Result<Survey>) -> Result<bool> {
         let context = self.destination.context();
+        context.metrics().set_gauge(CONNECTED, survey.is_ok().into());
         let survey = match survey {
             Err(error) if context.is_once() => return Err(error),
             Err(error) => {
@@ -298,7 +309,7 @@ impl<D: Destination> Consumer<D> {
         if self.goal.as_ref().is_none_or(|goal| goal.writes != writes && is_reached(goal)) {
             let (member, keys) =
                 (Arc::clone(&self.member), Vec::from_iter(partitions.keys().cloned()));
-            let ends = spawn_blocking(move || member.ends(&keys)).await??;
+            let ends = spawn_blocking(move || member.edges(&keys, Offset::End)).await??;
             self.goal = Some(Goal { writes, ends });
         }
         if !self.goal.as_ref().is_some_and(|goal| goal.writes == writes && is_reached(goal)) {

@@ -40,6 +40,11 @@ impl Partition {
         Ok(stream(self.safe).filter(|_| stream(self.safe) == stream(self.committed)))
     }
 
+    /// The offset of the next record to send, unless the group has never read the partition.
+    pub fn next(&self) -> Option<i64> {
+        self.sent.or(self.safe.map(|safe| safe.offset))
+    }
+
     pub fn set_sent(&mut self, next: i64) {
         (self.sent, self.reached) = (Some(next), next);
     }
