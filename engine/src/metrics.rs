@@ -162,7 +162,7 @@ impl Default for Activity {
 
 impl Metrics {
     /// Sets a figure that is particular to the component. Its name is in snake case, and ends in
-    /// `_bytes` or `_seconds` if that is its unit.
+    /// `_bytes` or `_seconds` if that is its unit, or in `_time` for seconds since 1970.
     pub fn set_gauge(&self, name: &'static str, value: u64) {
         self.gauges.lock().insert(name, value);
         if name == CONNECTED {

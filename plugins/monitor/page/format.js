@@ -60,6 +60,7 @@ export function ago(seconds) {
 export function gauge(name, value) {
   if (name.endsWith("_bytes")) return bytes(value);
   if (name.endsWith("_seconds")) return value ? time(value) : "0 s";
+  if (name.endsWith("_time")) return new Date(value * 1000).toLocaleString();
   if (name === "connected") return value ? "yes" : "no";
   return name === "lag_events" ? plural(value, "event") : count(value);
 }

@@ -4,6 +4,7 @@ use std::io::{self, Write, stdout};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use chrono::{DateTime, Local};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use console::{Alignment, StyledObject, measure_text_width, pad_str, style};
 use flumen_engine::cli::Command;
@@ -154,6 +155,10 @@ fn amount(gauge: &str, value: u64) -> String {
     match gauge.rsplit('_').next() {
         Some("bytes") => HumanBytes(value).to_string(),
         Some("seconds") => time(value as f64),
+        Some("time") => {
+            let time = DateTime::from_timestamp(value as i64, 0).unwrap_or_default();
+            time.with_timezone(&Local).format("%F %T").to_string()
+        }
         _ if gauge == LAG_EVENTS => events(value),
         _ => HumanCount(value).to_string(),
     }
