@@ -9,6 +9,8 @@ use crate::{Batch, Event};
 
 /// The most that a sample keeps of an event's body, and of its headers together.
 const SAMPLE_BYTES: usize = 16 << 10;
+/// A tap copies no more while samples of this size wait to be taken.
+const WAITING_BYTES: usize = 1 << 20;
 
 /// The watchers of one component. With none, a batch costs one load of a flag.
 #[derive(Debug, Default)]
@@ -26,6 +28,7 @@ pub struct Tap(Arc<Mutex<Catch>>);
 struct Catch {
     allowance: usize,
     samples: Vec<Sample>,
+    bytes: usize,
     skipped: u64,
 }
 
@@ -68,10 +71,17 @@ impl Taps {
 
 impl Catch {
     fn add(&mut self, batch: &Batch) {
-        let copied = self.allowance.min(batch.len());
-        self.samples.extend(batch.events().take(copied).map(Sample::of));
-        self.allowance -= copied;
-        self.skipped += (batch.len() - copied) as u64;
+        let mut events = batch.events();
+        while self.allowance > 0
+            && self.bytes < WAITING_BYTES
+            && let Some(sample) = events.next().map(Sample::of)
+        {
+            let headers = sample.headers.iter().map(|(name, value)| name.len() + value.len());
+            self.bytes += sample.body.len() + headers.sum::<usize>();
+            self.allowance -= 1;
+            self.samples.push(sample);
+        }
+        self.skipped += events.len() as u64;
     }
 }
 
@@ -83,7 +93,9 @@ impl Tap {
 
     /// The samples since the last call.
     pub fn take_samples(&self) -> Vec<Sample> {
-        std::mem::take(&mut self.0.lock().samples)
+        let mut catch = self.0.lock();
+        catch.bytes = 0;
+        std::mem::take(&mut catch.samples)
     }
 
     /// How many events were past the allowance since the last call.
@@ -134,6 +146,15 @@ mod tests {
         drop(taps.watch());
         taps.show(&Batch::from_bodies(["a"]));
         assert!(!taps.is_watched.load(Ordering::Relaxed) && taps.catches.lock().is_empty());
+    }
+
+    #[test]
+    fn a_watcher_that_takes_nothing_holds_little_memory() {
+        let taps = Taps::default();
+        let tap = taps.watch();
+        tap.allow(1000);
+        taps.show(&Batch::from_bodies(vec![[b'x'; SAMPLE_BYTES]; 100]));
+        assert_eq!((tap.take_samples().len(), tap.take_skipped()), (64, 36));
     }
 
     #[test]

@@ -84,7 +84,8 @@ function node(part, { rates, trends, chosen }, isCompact) {
 function note(part, rates) {
   const { backlog, counts, state } = part;
   const lag = lagGauge(part);
-  if (state === "stuck" && part.last_error?.text) return part.last_error.text;
+  if ((state === "stuck" || state === "warning") && part.last_error?.text)
+    return part.last_error.text;
   if (backlog) {
     return backlog.events ? `${count(backlog.events)} waiting` : "empty";
   }

@@ -34,12 +34,14 @@ export function drawVerdict(status, now) {
     ],
     idle: ["Idle", "Nothing is stuck, but no events are coming in or going out."],
   }[sign];
+  const warnings = stuck ? 0 : findings.length;
+  const caveat = warnings ? `, with ${plural(warnings, "warning")}` : "";
   document.title = `${agent} is ${state} · flumen`;
   const facts = ` on ${host} · up ${time(Math.ceil(uptime))} · version ${version}`;
   update(byId("agent"), html("strong", {}, agent), facts);
   update(
     byId("verdict"),
-    headline(sign, title, text),
+    headline(sign, title + caveat, text, warnings ? "warning" : sign),
     html("div.findings", {}, ...findings.map(finding)),
   );
 }
@@ -57,10 +59,11 @@ export function drawSilence(needsToken) {
  * @param {keyof typeof SIGNS} sign
  * @param {string | undefined} title
  * @param {string | undefined} text
+ * @param {string} tone
  */
-function headline(sign, title, text) {
+function headline(sign, title, text, tone = sign) {
   return html(
-    `div.headline.${sign}`,
+    `div.headline.${tone}`,
     {},
     svg("svg", { viewBox: "0 0 40 40", "aria-hidden": "true" }, svg("path", { d: SIGNS[sign] })),
     html("div", {}, html("h2", { "aria-live": "polite" }, title), html("p.muted", {}, text)),
