@@ -7,8 +7,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use flumen_engine::testkit::eventually;
+use serde_json::json;
 
-use super::{ONCE, Server, configure, ids, numbers, on_servers, parsed};
+use super::{ONCE, Server, configure, ids, numbers, on_servers, parsed, rows};
 use crate::support::Project;
 
 const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY, pad TEXT)";
@@ -152,6 +153,8 @@ fn a_start_can_be_a_position_gtids_or_a_time(server: &mut Server<'_>) {
         server.configure(&format!("{key} = {value}"));
         assert!(server.project.fail(ONCE).contains("purged"), "{key}");
     }
+    server.configure("startTime = 2020-01-01");
+    assert!(server.project.run(ONCE).stderr.contains("earlier changes are missing"));
 }
 
 /// Three files with a row in each, copied to where a test can cut them.
@@ -197,6 +200,14 @@ fn damage_and_gaps_stop_the_source_until_they_are_mended(server: &mut Server<'_>
     project.write("logs/bin.000002", [&second[..row], b"P", &second[row + 1..]].concat());
     let errors = project.fail(ONCE);
     assert!(errors.contains("bin.000002:") && errors.contains("checksum is wrong"), "{errors}");
+    let past = Project::new();
+    let folder = project.path("logs");
+    configure(&past, &format!("directory = {}\nstartPosition = bin.000003", folder.display()));
+    past.succeed(ONCE);
+    assert_eq!(rows(&parsed(past.lines("out"))), json!([{"@1": 3, "@2": "padding"}]));
+    let skipping = parsed(project.succeed("binlog logs/bin.000001 logs/bin.000003").lines());
+    assert_eq!(rows(&skipping), json!([{"id": 1, "pad": "padding"}, {"@1": 3, "@2": "padding"}]));
+
     project.write("logs/bin.000002", second);
     assert_eq!(ids(&server.catch_up()), [1, 2, 3]);
 }

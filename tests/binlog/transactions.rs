@@ -29,6 +29,22 @@ fn compression_changes_no_event(server: &mut Server<'_>) {
     assert!(events[..events.len() / 2] == events[events.len() / 2..]);
 }
 
+on_servers!(a_large_compressed_transaction_is_verified_and_read_from_its_file: mysql MySql);
+fn a_large_compressed_transaction_is_verified_and_read_from_its_file(server: &mut Server<'_>) {
+    server.run(&format!(
+        "CREATE TABLE t (id INT, noise BLOB); {};
+         INSERT INTO t SELECT n, RANDOM_BYTES(1000) FROM {} ORDER BY n; INSERT INTO t VALUES (1001, '')",
+        compressing(server),
+        numbers(1000)
+    ));
+    assert_eq!(ids(&server.print("")), Vec::from_iter(1..=1001));
+    let mut log = std::fs::read(server.mysql.data().join("bin.000001")).unwrap();
+    log[900_000] ^= 1;
+    server.project.write("damaged", log);
+    let finished = server.project.run("binlog damaged --include-ddl false");
+    assert!(finished.stdout.is_empty() && finished.stderr.contains("checksum is wrong"));
+}
+
 on_servers!(only_committed_xa_rows_appear_even_after_a_restart);
 fn only_committed_xa_rows_appear_even_after_a_restart(server: &mut Server<'_>) {
     server.configure("");
@@ -63,7 +79,10 @@ fn only_committed_xa_rows_appear_even_after_a_restart(server: &mut Server<'_>) {
 
 on_servers!(myisam_rows_stay_and_rolled_back_rows_go);
 fn myisam_rows_stay_and_rolled_back_rows_go(server: &mut Server<'_>) {
-    server.run("CREATE TABLE t (id INT); CREATE TABLE m (id INT) ENGINE = MyISAM");
+    server.run(
+        "CREATE TABLE t (id INT); CREATE TABLE wide (id INT, pad TEXT);
+         CREATE TABLE m (id INT) ENGINE = MyISAM",
+    );
     // With GTIDs, MySQL lets no transaction mix engines, but its temporary tables have the same effect.
     let unsafe_write = |id| match server.is_mysql() {
         true => "CREATE TEMPORARY TABLE scratch (id INT); DROP TEMPORARY TABLE scratch".to_owned(),
@@ -74,7 +93,8 @@ fn myisam_rows_stay_and_rolled_back_rows_go(server: &mut Server<'_>) {
          BEGIN; INSERT INTO t VALUES (2); SAVEPOINT a; INSERT INTO t SELECT 900 FROM {}; {};
          SAVEPOINT b; ROLLBACK TO A; INSERT INTO t VALUES (3); COMMIT;
          BEGIN; SAVEPOINT first; INSERT INTO t VALUES (901); {}; ROLLBACK TO first; INSERT INTO t VALUES (4); COMMIT;
-         BEGIN; INSERT INTO t VALUES (902); {}; ROLLBACK; INSERT INTO m VALUES (5)",
+         BEGIN; INSERT INTO wide SELECT n, REPEAT('x', 2000) FROM {0}; {};
+         CREATE TEMPORARY TABLE gone (id INT); ROLLBACK; INSERT INTO m VALUES (5)",
         numbers(1000),
         unsafe_write(6),
         unsafe_write(7),

@@ -139,9 +139,16 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 fn decode(mut decoder: Decoder, paths: &[PathBuf]) -> Result<()> {
+    let mut expected: Option<String> = None;
     for path in paths {
+        let name = name_of(path);
+        if let Some(expected) = expected.filter(|expected| *expected != name) {
+            warn(&format!("{name} is not {expected}, so the DDL before it is not used"));
+            decoder.take(Fed::Gap)?;
+        }
+        expected = folder::name_after(&name);
         let file = open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let log = LogFile::open(file, &name_of(path))?;
+        let log = LogFile::open(file, &name)?;
         let mut log =
             log.with_context(|| format!("{} is too short to be a binlog file", path.display()))?;
         decoder.take(Fed::File { name: log.name.clone(), position: log.position() })?;

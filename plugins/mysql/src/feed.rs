@@ -5,6 +5,7 @@ use bytes::Bytes;
 use flumen_engine::{Context, async_trait};
 use tokio::sync::mpsc;
 
+use crate::binlog::file::Piece;
 use crate::gtid::GtidSet;
 use crate::pointer::{Pointer, Start};
 use crate::schema::Known;
@@ -38,8 +39,10 @@ pub enum Fed {
     /// The next events are of this file, from `position` on. Its format description comes first,
     /// wherever `position` is. No pointer is saved before the first of these.
     File { name: String, position: u64 },
-    /// Whole events, already verified, which follow each other in the file.
-    Stored(Bytes),
+    /// What comes next in the file.
+    Stored(Piece),
+    /// Some of the log before the start was left out, so what its DDL said may no longer hold.
+    Gap,
     /// Whole events from a server, which may leave some out, so their headers give their positions.
     Streamed(Bytes),
     /// A `CREATE DATABASE` or `CREATE TABLE` that holds from here on. It makes no event.
@@ -61,6 +64,11 @@ impl Outlet {
     pub fn new() -> (Self, mpsc::Receiver<Fed>) {
         let (sender, receiver) = mpsc::channel(1);
         (Self(sender), receiver)
+    }
+
+    /// Whether the decoder has stopped.
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed()
     }
 
     pub async fn send(&self, fed: Fed) -> Result<()> {

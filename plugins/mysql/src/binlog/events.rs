@@ -215,12 +215,12 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// The events in MySQL's transaction payload, and whether they are compressed, with zstd.
-pub fn payload(body: &[u8]) -> Result<(&[u8], bool)> {
-    let (mut body, mut is_compressed) = (Reader(body), true);
+/// Where the events in MySQL's transaction payload begin, and whether they are compressed, with zstd.
+pub fn payload(start: &[u8]) -> Result<(usize, bool)> {
+    let (mut body, mut is_compressed) = (Reader(start), true);
     loop {
         match body.packed()? {
-            0 => return Ok((body.0, is_compressed)),
+            0 => return Ok((start.len() - body.0.len(), is_compressed)),
             2 => match Reader(body.packed_bytes()?).packed()? {
                 0 => {}
                 255 => is_compressed = false,

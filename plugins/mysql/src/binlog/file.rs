@@ -1,17 +1,41 @@
 //! One binlog file, which may still be growing.
 
+use std::borrow::Borrow;
 use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, bail, ensure};
-use bytes::Bytes;
 
 use super::events::Phase;
 use super::folder::ENCRYPTED_MAGIC;
-use super::frame::{Description, HEADER, Header, MAGIC, first_event, kind};
+use super::frame::{Description, HEADER, Header, MAGIC, WRONG_CHECKSUM, first_event, kind};
 
 const BLOCK: u64 = 256 << 10;
 const FIRST: u64 = MAGIC.len() as u64;
+
+/// The next stretch of a file, verified.
+#[derive(Debug)]
+pub enum Piece {
+    Events(Vec<u8>),
+    /// A compressed transaction that is larger than a block, and its body.
+    Payload(Header, Part<File>),
+}
+
+/// A range of a file. Reading it does not move the file's own position, which threads may share.
+#[derive(Debug)]
+pub struct Part<F>(pub F, pub Range<u64>);
+
+impl<F: Borrow<File>> Read for Part<F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Self(file, range) = self;
+        let wanted = (range.end - range.start).min(buffer.len() as u64) as usize;
+        (*file).borrow().read_exact_at(&mut buffer[..wanted], range.start)?;
+        range.start += wanted as u64;
+        Ok(wanted)
+    }
+}
 
 /// Gives verified events, but none of a transaction whose end is not yet in the file: should the
 /// server die before it writes that, the transaction never happened.
@@ -20,7 +44,7 @@ pub struct LogFile {
     pub file: File,
     pub name: String,
     /// The format description event.
-    pub first: Bytes,
+    pub first: Vec<u8>,
     /// Whether the last event said that the server has closed the file.
     pub has_ended: bool,
     description: Description,
@@ -49,8 +73,8 @@ impl LogFile {
             return Ok(None);
         };
         Ok(Some(Self {
-            description: Description::read(first)?,
-            first: Bytes::copy_from_slice(first),
+            description: Description::read_stored(first)?,
+            first: first.to_vec(),
             file,
             name: name.to_owned(),
             has_ended: false,
@@ -88,65 +112,96 @@ impl LogFile {
     }
 
     /// The next events, or `None` if there are none for now.
-    pub fn read(&mut self) -> Result<Option<Bytes>> {
+    pub fn read(&mut self) -> Result<Option<Piece>> {
         let length = self.position + self.unread()?;
-        let mut events = Vec::new();
         // Verifying a little again saves reading the block after it twice.
         if self.whole == self.position && self.scanned - self.position < BLOCK / 2 {
             self.seek(self.position);
         }
+        let mut scanned = None;
         while self.whole == self.position {
             let start = self.scanned;
-            let found = self.events_at(start, length).and_then(|found| {
-                // What precedes the damage is given first.
-                self.scan(&found)
-                    .or_else(|error| (self.whole > self.position).then_some(()).ok_or(error))?;
-                Ok(found)
-            });
-            let found = found.with_context(|| format!("{}:{}", self.name, self.scanned))?;
-            if found.is_empty() {
+            let found = self.scan_on(length);
+            let Some(mut found) =
+                found.with_context(|| format!("{}:{}", self.name, self.scanned))?
+            else {
                 return Ok(None);
-            }
+            };
             if start == self.position && self.whole > start {
-                events = found;
-                events.truncate((self.whole - start) as usize);
+                if let Piece::Events(events) = &mut found {
+                    events.truncate((self.whole - start) as usize);
+                }
+                scanned = Some(found);
             }
         }
-        if events.is_empty() {
-            events = self.events_at(self.position, self.whole)?;
-            ensure!(!events.is_empty(), "{} has changed while it was read", self.name);
-        }
-        self.position += events.len() as u64;
-        Ok(Some(events.into()))
+        let piece =
+            if scanned.is_some() { scanned } else { self.piece_at(self.position, self.whole)? };
+        let piece =
+            piece.with_context(|| format!("{} has changed while it was read", self.name))?;
+        self.position += match &piece {
+            Piece::Events(events) => events.len(),
+            Piece::Payload(header, _) => header.length,
+        } as u64;
+        Ok(Some(piece))
     }
 
     /// About a block of the whole events between two positions.
-    fn events_at(&self, start: u64, end: u64) -> Result<Vec<u8>> {
+    fn piece_at(&self, start: u64, end: u64) -> Result<Option<Piece>> {
         let mut block = read_at(&self.file, start, end.saturating_sub(start).min(BLOCK))?;
-        let Some(header) = Header::read(&block)? else { return Ok(Vec::new()) };
+        let Some(header) = Header::read(&block)? else { return Ok(None) };
         if header.length > block.len() {
             let after = start + header.length as u64;
             // Else a damaged length would pass for an event that is still being written.
             ensure!([0, after as u32].contains(&header.end), "the event's header is damaged");
-            return if after > end {
-                Ok(Vec::new())
-            } else {
-                read_at(&self.file, start, after - start)
-            };
+            if after > end {
+                return Ok(None);
+            } else if header.kind == kind::TRANSACTION_PAYLOAD {
+                let body =
+                    start + HEADER as u64..after - 4 * u64::from(self.description.has_checksums);
+                return Ok(Some(Piece::Payload(header, Part(self.file.try_clone()?, body))));
+            }
+            block = read_at(&self.file, start, after - start)?;
         }
         let mut length = 0;
         while let Ok(Some((header, _))) = first_event(&block[length..]) {
             length += header.length;
         }
         block.truncate(length);
-        Ok(block)
+        Ok(Some(Piece::Events(block)))
+    }
+
+    /// Verifies the next piece. Damage is an error only once all before it is given.
+    fn scan_on(&mut self, end: u64) -> Result<Option<Piece>> {
+        let piece = self.piece_at(self.scanned, end)?;
+        let result = match &piece {
+            Some(Piece::Events(events)) => self.scan(events),
+            Some(Piece::Payload(header, body)) => self.scan_payload(header, body.1.end),
+            None => Ok(()),
+        };
+        if self.whole == self.position { result.map(|()| piece) } else { Ok(piece) }
+    }
+
+    fn scan_payload(&mut self, header: &Header, body_end: u64) -> Result<()> {
+        if self.description.has_checksums {
+            let mut sum = crc32fast::Hasher::new();
+            for start in (self.scanned..body_end).step_by(BLOCK as usize) {
+                sum.update(&read_at(&self.file, start, BLOCK.min(body_end - start))?);
+            }
+            ensure!(
+                read_at(&self.file, body_end, 4)? == sum.finalize().to_le_bytes(),
+                WRONG_CHECKSUM
+            );
+        }
+        self.scanned += header.length as u64;
+        (self.whole, self.phase, self.has_ended) = (self.scanned, Phase::Between, false);
+        Ok(())
     }
 
     fn scan(&mut self, mut events: &[u8]) -> Result<()> {
         while let Some((header, event)) = first_event(events)? {
             events = &events[event.len()..];
             match header.kind {
-                kind::FORMAT_DESCRIPTION => self.description = Description::read(event)?,
+                kind::FORMAT_DESCRIPTION => self.description = Description::read_stored(event)?,
                 kind::MARIADB_START_ENCRYPTION => bail!(ENCRYPTED),
                 other => {
                     self.phase = self.phase.after(other, self.description.verified_body(event)?)?;

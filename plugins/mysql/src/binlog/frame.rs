@@ -17,6 +17,7 @@ pub const IN_USE: u16 = 0x01;
 pub const ARTIFICIAL: u16 = 0x20;
 /// A reader that does not know the event may pass over it.
 pub const IGNORABLE: u16 = 0x80;
+pub const WRONG_CHECKSUM: &str = "the event's checksum is wrong, so the log is damaged";
 /// Servers write no event that is much longer than their largest packet, of 1 GiB.
 const LONGEST: usize = (1 << 30) + (1 << 20);
 
@@ -120,11 +121,23 @@ pub fn first_event(bytes: &[u8]) -> Result<Option<(Header, &[u8])>> {
 pub struct Description {
     pub has_checksums: bool,
     pub is_mariadb: bool,
+    /// Whether rows may be followed by `ROLLBACK`, as when a temporary table was made beside them.
+    pub logs_rollbacks: bool,
 }
 
 impl Description {
     /// Reads a whole format description event, and verifies it.
     pub fn read(event: &[u8]) -> Result<Self> {
+        Self::parse(event, false)
+    }
+
+    /// In a file, this one event has a right checksum even if the others have none. Verifying it
+    /// keeps damage from turning checksums off.
+    pub fn read_stored(event: &[u8]) -> Result<Self> {
+        Self::parse(event, true)
+    }
+
+    fn parse(event: &[u8], is_stored: bool) -> Result<Self> {
         let mut body = Reader(event);
         ensure!(
             body.take(HEADER as u64)?[4] == kind::FORMAT_DESCRIPTION && body.uint(2)? == 4,
@@ -134,13 +147,18 @@ impl Description {
         let is_mariadb = server.contains("MariaDB");
         let numbers = server.split(|letter: char| !letter.is_ascii_digit()).take(3);
         let version: Vec<u32> = numbers.map(|number| number.parse().unwrap_or(0)).collect();
-        let knows_checksums = version[..] >= if is_mariadb { [5, 3, 0] } else { [5, 6, 1] }[..];
+        // The event lists the length of each type's fixed part, its own among them.
+        let fixed = event.get(HEADER + 56 + usize::from(kind::FORMAT_DESCRIPTION));
+        let knows_checksums = version[..] >= [5, 6, 1][..]
+            || fixed.is_some_and(|fixed| HEADER + usize::from(*fixed) + 5 == event.len());
+        let logs_rollbacks = is_mariadb || version[..] < [8][..];
         let algorithm = if knows_checksums { event[event.len() - 5] } else { 0 };
         ensure!(matches!(algorithm, 0 | 1 | 255), "checksums of kind {algorithm} are not known");
-        let description = Self { has_checksums: algorithm == 1, is_mariadb };
+        let description = Self { has_checksums: algorithm == 1, is_mariadb, logs_rollbacks };
+        let has_checksums = description.has_checksums || is_stored && knows_checksums;
         let mut closed = event.to_vec();
         closed[FLAGS_AT] &= !(IN_USE as u8);
-        description.verified_body(&closed)?;
+        Self { has_checksums, ..description }.verified_body(&closed)?;
         Ok(description)
     }
 
@@ -155,10 +173,7 @@ impl Description {
     #[inline]
     pub fn verified_body(self, event: &[u8]) -> Result<&[u8]> {
         if let Some((content, sum)) = event.split_last_chunk().filter(|_| self.has_checksums) {
-            ensure!(
-                crc32fast::hash(content) == u32::from_le_bytes(*sum),
-                "the event's checksum is wrong, so the log is damaged"
-            );
+            ensure!(crc32fast::hash(content) == u32::from_le_bytes(*sum), WRONG_CHECKSUM);
         }
         self.body(event)
     }

@@ -13,6 +13,7 @@ mod tests;
 mod transaction;
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::BufReader;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use flumen_engine::time::Clock;
 use flumen_engine::{Batch, new_stream};
 
 use crate::binlog::events::Phase;
+use crate::binlog::file::Piece;
 use crate::binlog::folder::split_name;
 use crate::binlog::frame::{Description, Header, IGNORABLE, MAGIC, first_event, kind};
 use crate::feed::Fed;
@@ -106,6 +108,7 @@ pub struct Decoder {
     /// After the last event.
     position: u64,
     file_number: u64,
+    is_first_file: bool,
     description: Option<Description>,
     phase: Phase,
     transaction: Transaction,
@@ -141,6 +144,7 @@ impl Decoder {
             schemas,
             unsaved: Changes::default(),
             snapshot: Snapshot::default(),
+            is_first_file: false,
             description: None,
             phase: Phase::Between,
             transaction: Transaction::default(),
@@ -172,7 +176,18 @@ impl Decoder {
                 self.report_distant_start()?;
                 return (self.out)(Step::CaughtUp);
             }
-            Fed::Stored(events) => self.events(&events, true),
+            Fed::Gap => {
+                (self.schemas, self.unsaved, self.pointer.gtids) = Default::default();
+                return Ok(());
+            }
+            Fed::Stored(Piece::Events(events)) => self.events(&events, true),
+            Fed::Stored(Piece::Payload(header, body)) => {
+                let start = self.position;
+                self.position += header.length as u64;
+                let result =
+                    self.follow_payload(&header, BufReader::with_capacity(128 << 10, body), start);
+                result.with_context(|| format!("{}:{start}", self.pointer.file))
+            }
             Fed::Streamed(events) => self.events(&events, false),
         };
         let flushed = self.flush();
@@ -192,6 +207,7 @@ impl Decoder {
             self.abandon()?;
         }
         self.check_start_in(&name)?;
+        self.is_first_file = self.pointer.file.is_empty();
         if name != self.pointer.file {
             if number_of(&name) <= self.file_number {
                 self.stream = None;
@@ -251,6 +267,7 @@ impl Decoder {
         match header.kind {
             kind::PREVIOUS_GTIDS => self.note_earlier(GtidSet::from_previous_gtids(body)?),
             kind::MARIADB_GTID_LIST => self.note_earlier(GtidSet::from_gtid_list(body)?),
+            kind::TRANSACTION_PAYLOAD => self.follow_payload(header, body, start),
             _ if is_passed_over(header)? => Ok(()),
             _ => self.follow(header, body, start),
         }
@@ -259,6 +276,7 @@ impl Decoder {
     fn describe(&mut self, header: &Header, event: &[u8]) -> Result<()> {
         let is_first = self.description.replace(Description::read(event)?).is_none();
         ensure!(is_first, "the file has a second format description, as only a relay log does");
+        self.report_early_start(header.time)?;
         let birth = (header.server_id, header.time);
         ensure!(
             *self.pointer.birth.get_or_insert(birth) == birth,

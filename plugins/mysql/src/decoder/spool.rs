@@ -9,6 +9,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::binlog::Reader;
+use crate::binlog::file::Part;
+
 /// The most that stays in memory.
 pub const MEMORY: u64 = 1 << 20;
 
@@ -63,13 +66,16 @@ impl Spool {
     }
 
     /// All its bytes.
-    pub fn reader(&self) -> impl Read {
-        Part { spilled: self.spilled.as_ref(), position: 0 }.chain(&self.recent[..])
+    pub fn reader(&self) -> Box<dyn Read + '_> {
+        match &self.spilled {
+            Some((file, length)) => Box::new(Part(file, 0..*length).chain(&self.recent[..])),
+            None => Box::new(&self.recent[..]),
+        }
     }
 
     pub fn each(&self, mut take: impl FnMut(u8, &[u8]) -> Result<()>) -> Result<()> {
         if self.spilled.is_none() {
-            let mut events = crate::binlog::Reader(&self.recent);
+            let mut events = Reader(&self.recent);
             while !events.is_empty() {
                 take(events.byte()?, events.counted(4)?)?;
             }
@@ -87,21 +93,5 @@ impl Spool {
             take(kind, &body)?;
         }
         Ok(())
-    }
-}
-
-/// Reads without moving the file's own position, since two threads may.
-struct Part<'a> {
-    spilled: Option<&'a (File, u64)>,
-    position: u64,
-}
-
-impl Read for Part<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some((file, length)) = self.spilled else { return Ok(0) };
-        let wanted = (length - self.position).min(buffer.len() as u64) as usize;
-        file.read_exact_at(&mut buffer[..wanted], self.position)?;
-        self.position += wanted as u64;
-        Ok(wanted)
     }
 }

@@ -107,6 +107,21 @@ impl Decoder {
         Ok(())
     }
 
+    /// `begun` is when the server began the present file.
+    pub(super) fn report_early_start(&mut self, begun: u32) -> Result<()> {
+        match self.pointer.start {
+            Start::Time(time)
+                if self.is_first_file && self.file_number > 1 && time < begun.into() =>
+            {
+                let file = &self.pointer.file;
+                (self.out)(Step::Problem(format!(
+                    "the oldest log, {file}, begins after the start time, so earlier changes are missing"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn report_distant_start(&mut self) -> Result<()> {
         match &self.pointer.start {
             Start::Position { file, position }

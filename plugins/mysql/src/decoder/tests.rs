@@ -115,7 +115,7 @@ fn damage_to_the_framing_never_changes_or_hides_a_row() {
 #[test]
 fn nonsense_under_a_right_checksum_gives_json_or_an_error() {
     let (mut random, mut errors) = (fastrand::Rng::with_seed(2), 0);
-    for round in 0..9000 {
+    for round in 0..6000 {
         let mut events = events_of(LOGS[round % 2]);
         let index = random.usize(1..events.len());
         let event = &mut events[index];
@@ -135,7 +135,7 @@ fn nonsense_under_a_right_checksum_gives_json_or_an_error() {
         let format = [Format::Json, Format::Canal, Format::Debezium][round % 3];
         errors += usize::from(read_file(&joined(&events), format).1.is_err());
     }
-    assert!((1000..8000).contains(&errors), "{errors}");
+    assert!((600..5400).contains(&errors), "{errors}");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A transaction from its first event to its outcome.
 //!
-//! Its rows are held until it ends. A large one is let go as it comes, unless it has a savepoint or
-//! is an XA transaction, whose rows may yet be undone.
+//! Its rows are held until it ends. A large one is let go as it comes only if nothing can undo it:
+//! no savepoint, no XA, and no server that logs a rollback.
 
 use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
@@ -48,12 +48,33 @@ impl Decoder {
             self.begin(header, Announcement::default(), start)?;
         }
         self.phase = self.phase.after(header.kind, body)?;
-        match header.kind {
-            _ if is_announcement => {}
-            TRANSACTION_PAYLOAD => self.unpack(body)?,
-            other => self.part(other, body)?,
+        if !is_announcement {
+            self.part(header.kind, body)?;
         }
         if self.phase == Phase::Between { self.end() } else { Ok(()) }
+    }
+
+    /// Takes the events in a compressed transaction one at a time.
+    pub(super) fn follow_payload(
+        &mut self,
+        header: &Header,
+        mut body: impl BufRead,
+        start: u64,
+    ) -> Result<()> {
+        if self.phase == Phase::Between {
+            self.begin(header, Announcement::default(), start)?;
+        }
+        let (head, is_compressed) = payload(body.fill_buf()?)?;
+        body.consume(head);
+        if is_compressed {
+            let mut context = self.zstd.take().unwrap_or_else(DCtx::create);
+            _ = context.reset(ResetDirective::SessionOnly);
+            self.parts(BufReader::new(zstd::Decoder::with_context(body, &mut context)))?;
+            self.zstd = Some(context);
+        } else {
+            self.parts(body)?;
+        }
+        self.end()
     }
 
     fn begin(&mut self, header: &Header, announcement: Announcement, position: u64) -> Result<()> {
@@ -137,7 +158,10 @@ impl Decoder {
         if *is_muted && !*is_xa {
             return Ok(());
         }
-        if *is_xa || !savepoints.is_empty() || held.len() + (body.len() as u64) < MEMORY / 2 {
+        let may_be_undone = *is_xa
+            || !savepoints.is_empty()
+            || self.description.is_some_and(|it| it.logs_rollbacks);
+        if may_be_undone || held.len() + (body.len() as u64) < MEMORY / 2 {
             return held.push(event_kind, body, &self.options.scratch_folder);
         }
         self.release()?;
@@ -209,19 +233,6 @@ impl Decoder {
             _ => {}
         }
         Arc::make_mut(&mut self.prepared).remove(xid);
-        Ok(())
-    }
-
-    /// Takes the events in a compressed transaction one at a time.
-    fn unpack(&mut self, body: &[u8]) -> Result<()> {
-        let (events, is_compressed) = payload(body)?;
-        if !is_compressed {
-            return self.parts(events);
-        }
-        let mut context = self.zstd.take().unwrap_or_else(DCtx::create);
-        _ = context.reset(ResetDirective::SessionOnly);
-        self.parts(BufReader::new(zstd::Decoder::with_context(events, &mut context)))?;
-        self.zstd = Some(context);
         Ok(())
     }
 

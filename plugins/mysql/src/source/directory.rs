@@ -10,10 +10,11 @@ use anyhow::{Context as _, Result, bail, ensure};
 use flumen_engine::metrics::UNREAD_BYTES;
 use flumen_engine::{Context, async_trait, blocking};
 
-use crate::binlog::file::LogFile;
+use crate::binlog::file::{LogFile, Piece};
 use crate::binlog::folder::{self, name_after, split_name};
 use crate::binlog::frame::FLAGS_AT;
 use crate::feed::{Fed, Feed, Outlet, Resume};
+use crate::pointer::Start;
 
 /// A look that finds nothing is followed by a pause, which doubles from the first to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(100)];
@@ -27,25 +28,30 @@ pub struct Directory {
 #[async_trait]
 impl Feed for Directory {
     async fn run(&self, from: Resume, out: &Outlet, context: &Context) -> Result<()> {
-        let mut log = match from {
-            Resume::Saved(pointer, _) => {
-                let mut log =
-                    self.open(&pointer.file)?.ok_or_else(|| self.purged(&pointer.file))?;
-                log.seek(pointer.position);
-                log
+        let (file, position) = match from {
+            Resume::Saved(pointer, _) => (pointer.file, pointer.position),
+            Resume::Fresh(start) => {
+                let (oldest, mut reached) = (self.oldest(context).await?, Default::default());
+                let result = self.follow_all(oldest, &mut reached, out, context).await;
+                let (Err(error), Start::Position { file, position }) = (&result, start) else {
+                    return result;
+                };
+                // A start position is the way past damage, so none before it may stop the source.
+                if out.is_closed()
+                    || (split_name(&reached.0), reached.1) >= (split_name(&file), position)
+                {
+                    return result;
+                }
+                context.report(format_args!(
+                    "{error:#}; that is before the start, so only its DDL is missed"
+                ));
+                out.send(Fed::Gap).await?;
+                (file, position)
             }
-            Resume::Fresh(_) => self.oldest(context).await?,
         };
-        loop {
-            out.send(Fed::File { name: log.name.clone(), position: log.position() }).await?;
-            if log.is_past_its_head() {
-                out.send(Fed::Stored(log.first.clone())).await?;
-            }
-            match self.follow(log, out, context).await? {
-                Some(next) => log = next,
-                None => return Ok(()),
-            }
-        }
+        let mut log = self.open(&file)?.ok_or_else(|| self.purged(&file))?;
+        log.seek(position);
+        self.follow_all(log, &mut Default::default(), out, context).await
     }
 }
 
@@ -93,10 +99,32 @@ impl Directory {
         Ok(names)
     }
 
+    /// Sends the log from here on. `reached` is left at the file and position of an error.
+    async fn follow_all(
+        &self,
+        mut log: LogFile,
+        reached: &mut (String, u64),
+        out: &Outlet,
+        context: &Context,
+    ) -> Result<()> {
+        loop {
+            out.send(Fed::File { name: log.name.clone(), position: log.position() }).await?;
+            if log.is_past_its_head() {
+                out.send(Fed::Stored(Piece::Events(log.first.clone()))).await?;
+            }
+            let next = self.follow(&mut log, out, context).await;
+            *reached = (log.name.clone(), log.position());
+            match next? {
+                Some(next) => log = next,
+                None => return Ok(()),
+            }
+        }
+    }
+
     /// Sends the rest of a file. The result is the next file, or `None` at the end of `--once`.
     async fn follow(
         &self,
-        mut log: LogFile,
+        log: &mut LogFile,
         out: &Outlet,
         context: &Context,
     ) -> Result<Option<LogFile>> {
@@ -124,10 +152,10 @@ impl Directory {
                 }
                 out.send(Fed::Stored(events)).await?;
                 pause = PAUSES[0];
-            } else if self.reopen_if_replaced(&mut log, next.is_some())? {
+            } else if self.reopen_if_replaced(log, next.is_some())? {
                 synced = 0;
             } else if let Some(next) = next {
-                return leave(&log, next, context).map(Some);
+                return leave(log, next, context).map(Some);
             } else if let Some(found) = self.open(&next_name)? {
                 next = Some(found);
             } else if has_later {
