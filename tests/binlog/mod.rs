@@ -132,10 +132,7 @@ fn configure(project: &Project, settings: &str) {
 }
 
 fn parsed(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Value> {
-    lines
-        .into_iter()
-        .map(|line| serde_json::from_str(line.as_ref()).expect(line.as_ref()))
-        .collect()
+    lines.into_iter().map(|line| serde_json::from_str(line.as_ref()).unwrap()).collect()
 }
 
 /// The `data` of the events that are not DDL.

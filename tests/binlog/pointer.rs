@@ -10,6 +10,7 @@ use flumen_engine::testkit::eventually;
 use serde_json::json;
 
 use super::{ONCE, Server, configure, ids, numbers, on_servers, parsed, rows};
+use crate::monitor::Port;
 use crate::support::Project;
 
 const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY, pad TEXT)";
@@ -70,8 +71,9 @@ fn the_pointer_moves_while_captured_tables_are_idle_and_a_purge_stops_it(server:
     server.purge();
     insert(server, 3);
     assert!(server.project.fail(ONCE).contains("bin.000003 is purged"));
-    let agent = server.project.start("-f a.conf");
-    agent.wait_for_log("bin.000003 is purged");
+    let port = Port::free();
+    let agent = server.project.start(&format!("-f a.conf --monitor {}", port.0));
+    assert!(port.wait_until_stuck()["cause"].as_str().unwrap().contains("bin.000003 is purged"));
     agent.stop();
     assert_eq!(ids(&parsed(server.project.lines("out"))), [1]);
 }
@@ -210,6 +212,20 @@ fn damage_and_gaps_stop_the_source_until_they_are_mended(server: &mut Server<'_>
 
     project.write("logs/bin.000002", second);
     assert_eq!(ids(&server.catch_up()), [1, 2, 3]);
+}
+
+on_servers!(a_purge_behind_the_reader_is_harmless_and_a_wipe_is_not: mariadb MariaDb);
+fn a_purge_behind_the_reader_is_harmless_and_a_wipe_is_not(server: &mut Server<'_>) {
+    let ([first, second, _], project) = (three_logs(server), &server.project);
+    project.write("logs/bin.000001", first);
+    let agent = project.start("-f a.conf");
+    project.wait_for_lines("out", 1);
+    project.write("logs/bin.000002", second);
+    fs::remove_file(project.path("logs/bin.000001")).unwrap();
+    assert_eq!(ids(&parsed(project.wait_for_lines("out", 2))), [1, 2]);
+    assert!(!agent.log().contains("purged"));
+    fs::remove_file(project.path("logs/bin.000002")).unwrap();
+    agent.wait_for_log("bin.000002 is purged");
 }
 
 on_servers!(a_position_past_4_gib_is_kept: mariadb MariaDb);

@@ -9,6 +9,7 @@ use std::sync::mpsc::{self, Receiver};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use flumen_engine::cli::Command;
+use flumen_engine::lines::OneLine;
 use flumen_engine::time::Clock;
 
 use crate::binlog::file::LogFile;
@@ -183,5 +184,5 @@ fn print(steps: Receiver<Step>) -> io::Result<()> {
 }
 
 fn warn(problem: &str) {
-    _ = writeln!(io::stderr(), "flumen: {}", problem.replace(char::is_control, " "));
+    _ = writeln!(io::stderr(), "flumen: {}", OneLine(problem));
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
 use flumen_engine::flow::{LiveStream, Receipt};
+use flumen_engine::metrics::LAG_SECONDS;
 use flumen_engine::plugin::{Intake, Replay, Source, Task};
 use flumen_engine::{Batch, Refusals, async_trait, blocking, finished};
 use tokio::sync::{mpsc, oneshot};
@@ -111,7 +112,7 @@ impl Sender<'_> {
                 Step::Changes { batch, after, millis } => {
                     if millis > 0 {
                         let lag = (context.clock().now() - millis).max(0);
-                        context.metrics().set_gauge("lag_seconds", lag as u64 / 1000);
+                        context.metrics().set_gauge(LAG_SECONDS, lag as u64 / 1000);
                         context.metrics().set_gauge("last_event_time", millis as u64 / 1000);
                     }
                     self.send(batch, after).await?;
@@ -138,7 +139,7 @@ impl Sender<'_> {
                         .send(Sent::Events(self.intake.refuse(refused).await?));
                 }
                 Step::Problem(problem) => context.report(problem),
-                Step::CaughtUp => context.metrics().set_gauge("lag_seconds", 0),
+                Step::CaughtUp => context.metrics().set_gauge(LAG_SECONDS, 0),
             }
         }
         Ok(())

@@ -152,7 +152,9 @@ impl Directory {
                 }
                 out.send(Fed::Stored(events)).await?;
                 pause = PAUSES[0];
-            } else if self.reopen_if_replaced(log, next.is_some())? {
+            } else if self.reopen_if_replaced(log, || {
+                next.is_some() || self.folder.join(&next_name).exists()
+            })? {
                 synced = 0;
             } else if let Some(next) = next {
                 return leave(log, next, context).map(Some);
@@ -174,11 +176,12 @@ impl Directory {
     }
 
     /// Goes on in a longer copy that has taken the file's place, as `rsync` leaves one.
-    fn reopen_if_replaced(&self, log: &mut LogFile, has_next: bool) -> Result<bool> {
+    fn reopen_if_replaced(&self, log: &mut LogFile, has_next: impl Fn() -> bool) -> Result<bool> {
         let own = log.file.metadata()?;
         match fs::metadata(self.folder.join(&log.name)) {
             Ok(named) if (named.dev(), named.ino()) == (own.dev(), own.ino()) => return Ok(false),
-            Err(_) if has_next || log.has_ended => return Ok(false),
+            // A purge leaves a later file. Without one, the logs were reset.
+            Err(_) if has_next() => return Ok(false),
             _ => {}
         }
         let mut copy = self.open(&log.name)?.ok_or_else(|| self.purged(&log.name))?;
