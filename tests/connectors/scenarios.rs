@@ -3,7 +3,7 @@
 use super::flow::Flow;
 use super::proxy::Loss;
 
-const BURST: usize = 200;
+const BURST: usize = 100;
 
 pub fn order(flow: &Flow) {
     let agent = flow.start();

@@ -6,9 +6,11 @@ use std::process::Command;
 use std::sync::{LazyLock, OnceLock};
 
 use flumen_engine::testkit::TempDir;
+use futures_util::{StreamExt, TryStreamExt};
 use lapin::message::Delivery;
 use lapin::options::{
-    BasicGetOptions, BasicPublishOptions, ConfirmSelectOptions, QueueDeclareOptions,
+    BasicAckOptions, BasicConsumeOptions, BasicPublishOptions, ConfirmSelectOptions,
+    QueueDeclareOptions,
 };
 use lapin::types::FieldTable;
 use lapin::{BasicProperties, Channel, Connection, ConnectionProperties};
@@ -164,11 +166,18 @@ impl RabbitMq {
 
     /// Takes all that is ready out of a queue.
     pub fn take(&self, queue: &str) -> Vec<Delivery> {
+        let ready = self.depth(queue);
+        if ready == 0 {
+            return Vec::new();
+        }
         self.with(async |channel| {
-            let (mut taken, options) = (Vec::new(), BasicGetOptions { no_ack: true });
-            while let Some(message) = channel.basic_get(queue.into(), options).await? {
-                taken.push(message.delivery);
-            }
+            let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+            let consumer =
+                channel.basic_consume(queue.into(), "".into(), options, arguments).await?;
+            let taken: Vec<_> = consumer.clone().take(ready).try_collect().await?;
+            let last = taken[ready - 1].delivery_tag;
+            channel.basic_ack(last, BasicAckOptions { multiple: true }).await?;
+            channel.close(200, "".into()).await?;
             Ok(taken)
         })
     }

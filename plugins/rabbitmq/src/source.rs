@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::bail;
 use flumen_engine::config::{Check, Invalid, count};
 use flumen_engine::flow::{Progress, Receipt};
+use flumen_engine::metrics::LAG_EVENTS;
 use flumen_engine::plugin::{Intake, Plugin, Replay, Source, Task};
 use flumen_engine::{BatchBuilder, Refusals, Result, async_trait};
 use schemars::JsonSchema;
@@ -191,7 +192,7 @@ impl Consumer {
                 wire::QUEUE_DECLARE_OK => {
                     let (depth, context) =
                         (broker::depth(incoming.arguments)?, self.intake.context());
-                    context.metrics().set_gauge("lag_events", depth.into());
+                    context.metrics().set_gauge(LAG_EVENTS, depth.into());
                     if depth == 0 && context.is_once() {
                         self.last_wanted = 0;
                     }

@@ -8,6 +8,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flumen_engine::metrics::LAG_EVENTS;
 use flumen_engine::{BatchBuilder, Context, Result, async_trait, new_stream};
 
 use super::pull::{Appetite, Backlog, Taken};
@@ -63,7 +64,7 @@ impl Backlog for List {
         let (bytes, key) = (reply.0.len(), &reading.key[0]);
         reply.array()?;
         if let Token::Number(left) = reply.value()? {
-            context.metrics().set_gauge("lag_events", left.unsigned_abs());
+            context.metrics().set_gauge(LAG_EVENTS, left.unsigned_abs());
         }
         let mut events = BatchBuilder::with_capacity(bytes);
         for _ in 0..reply.array()? {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
+use flumen_engine::metrics::LAG_EVENTS;
 use flumen_engine::{Context, Result, async_trait};
 
 use super::entries::{Entries, Id};
@@ -135,7 +136,7 @@ impl Stream {
             if let [Token::Text(name), Token::Number(lag)] = described
                 && name == group.as_bytes()
             {
-                self.context.metrics().set_gauge("lag_events", lag.unsigned_abs());
+                self.context.metrics().set_gauge(LAG_EVENTS, lag.unsigned_abs());
             }
         }
         let patience = claim_after.0.as_millis() as i64;
