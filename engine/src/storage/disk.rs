@@ -75,6 +75,12 @@ impl Storage for Disk {
         OpenOptions::new().write(true).open(path).and_then(cut).map_err(named("cut", path))
     }
 
+    fn set_byte(&self, path: &Path, offset: u64, byte: u8) -> io::Result<()> {
+        let set =
+            |file: fs::File| file.write_all_at(&[byte], offset).and_then(|()| file.sync_data());
+        OpenOptions::new().write(true).open(path).and_then(set).map_err(named("write", path))
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
             // NFS and some FUSE file systems lack the flag.

@@ -61,6 +61,12 @@ pub trait Storage: Send + Sync + std::fmt::Debug {
         files.iter().try_for_each(|(path, length)| self.truncate(path, *length))
     }
 
+    /// Changes the byte at `offset` in place, durably. Not every storage can.
+    fn set_byte(&self, path: &Path, _offset: u64, _byte: u8) -> io::Result<()> {
+        let problem = format!("cannot change {} in place", path.display());
+        Err(io::Error::new(io::ErrorKind::Unsupported, problem))
+    }
+
     /// Renames a file, failing with [`io::ErrorKind::AlreadyExists`] if the new name is taken.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 

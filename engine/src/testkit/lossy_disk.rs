@@ -243,6 +243,14 @@ impl Storage for Boot {
         Ok(())
     }
 
+    fn set_byte(&self, path: &Path, offset: u64, byte: u8) -> io::Result<()> {
+        let mut state = self.change()?;
+        let file = state.file(path)?;
+        *state.contents[file].bytes.get_mut(offset as usize).ok_or(ErrorKind::UnexpectedEof)? =
+            byte;
+        Ok(())
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.change()?;
         state.vacant(to)?;
