@@ -42,6 +42,8 @@ mod packages;
 mod rabbitmq;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "mysql")]
+mod replica;
 mod samples;
 mod servers;
 #[cfg(feature = "sql")]

@@ -1,13 +1,13 @@
 //! An empty database on each kind of server. The servers are shared by all tests.
 
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::support::mysql::{Flavour, MySql};
 use crate::support::postgres::Postgres;
-use crate::support::server::run;
+use crate::support::server::{janitor, run};
 use crate::support::{Project, lacks};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,12 +30,6 @@ pub struct Database {
 
 /// A server that is never dropped, and a process that removes its folder when the tests end.
 type Shared<T> = OnceLock<Option<(T, Child)>>;
-
-fn janitor(folder: &Path) -> Child {
-    let mut command = Command::new("sh");
-    command.args(["-c", r#"read -r _; sleep 1; rm -rf "$0""#]).arg(folder);
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
-}
 
 /// A folder with `ca`, and the `server` and `client` that it signed.
 pub fn certificates() -> &'static Project {

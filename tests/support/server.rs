@@ -66,6 +66,13 @@ pub fn shared_folder(name: &str) -> PathBuf {
     folder
 }
 
+/// A process that removes `folder` when the tests end, for a server that is never dropped.
+pub fn janitor(folder: &Path) -> Child {
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"read -r _; sleep 1; rm -rf "$0""#]).arg(folder);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+}
+
 impl Server {
     /// Starts a command. Its output goes to a log in its working folder, which must be set.
     pub fn start(command: &Command) -> Self {

@@ -10,8 +10,11 @@ mod decoder;
 mod feed;
 mod format;
 mod gtid;
+mod mirror;
 mod pointer;
+mod replica;
 mod schema;
+mod snapshot;
 mod source;
 mod tables;
 

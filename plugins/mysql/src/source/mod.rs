@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use crate::decoder::Options;
 use crate::feed::Feed;
 use crate::format::Format;
+use crate::mirror::Shipper;
 use crate::pointer::{Start, parse_position, parse_time};
+use crate::replica::ReplicaSettings;
 use crate::tables::{TablePattern, Tables};
 use capture::Capture;
 use directory::Directory;
@@ -37,7 +39,7 @@ struct MysqlBinlog {
     /// Tables to leave out, in the same form.
     #[serde(default)]
     exclude_tables: Vec<String>,
-    /// The body's shape: `json`, `canal` or `debezium`.
+    /// The body's shape: `json`, `canal` or `debezium`; or `raw`, the files' bytes for `binlog_mirror`.
     #[serde(default)]
     format: Shape,
     /// Whether DDL makes events. The default is true, but false with `debezium`.
@@ -48,6 +50,8 @@ struct MysqlBinlog {
     start_gtids: Option<String>,
     /// Starts with the first commit at or after this time, which is local unless it has a zone.
     start_time: Option<String>,
+    #[serde(rename = "+replica")]
+    replica: ReplicaSettings,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -57,6 +61,7 @@ enum Shape {
     Json,
     Canal,
     Debezium,
+    Raw,
 }
 
 flumen_engine::register!(MysqlBinlog);
@@ -69,19 +74,22 @@ impl Plugin for MysqlBinlog {
         let included = patterns(check, "tables", &self.tables);
         let excluded = patterns(check, "excludeTables", &self.exclude_tables);
         let start = self.start(check)?;
-        let tables = Tables { included: included?, excluded: excluded? };
+        let mut tables = Tables { included: included?, excluded: excluded? };
+        let replica = self.replica.build(&start, &mut tables, check)?;
         let format = match self.format {
             Shape::Json => Format::Json,
             Shape::Canal => Format::Canal,
             Shape::Debezium => Format::Debezium,
+            Shape::Raw => return Shipper::build(self.directory, self.base_name, start, check),
         };
-        let feed: Arc<dyn Feed> = match self.directory {
-            Some(folder) => {
+        let feed: Arc<dyn Feed> = match (self.directory, replica) {
+            (Some(folder), None) => {
                 Arc::new(Directory { folder: folder.into(), base_name: self.base_name })
             }
-            None => {
-                return Err(check
-                    .error("directory", "this setting is required. It is the folder of the log."));
+            (None, Some(replica)) => Arc::new(replica),
+            _ => {
+                let problem = "set either this, the folder of the log, or `url`, its server";
+                return Err(check.error("directory", problem));
             }
         };
         let includes_ddl = self.include_ddl.unwrap_or(format != Format::Debezium);
