@@ -132,11 +132,11 @@ def measure(events: int, progress: Callable[[], float], agents: Sequence[Agent])
     return Result(timed / seconds, cpu / timed * 1e6, sum(one.peak_megabytes() for one in agents))
 
 
-def report(title: str, ours: Result, theirs: Result) -> None:
+def report(title: str, ours: Result, theirs: Result, peer: str = "Flume") -> None:
     print(title)
-    for name, result in [("flumen", ours), ("Flume", theirs)]:
+    for name, result in [("flumen", ours), (peer, theirs)]:
         print(
-            f"  {name:<7}{result.events_per_second:>12,.0f} events/s"
+            f"  {name:<9}{result.events_per_second:>12,.0f} events/s"
             f"{result.cpu_seconds_per_million:>8.2f} CPU s/million{result.peak_megabytes:>6.0f} MB"
         )
     print(
