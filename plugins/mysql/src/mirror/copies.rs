@@ -16,6 +16,9 @@ use super::piece::Piece;
 use super::{FLAG, FLAG_AT, Head};
 use crate::binlog::folder::{name_after, split_name};
 
+/// The folder for the lock, and for an empty `NAME.cut` while a copy is being cut short.
+const HIDDEN: &str = ".flumen";
+
 pub struct Copies {
     folder: PathBuf,
     context: Context,
@@ -34,7 +37,7 @@ struct Copy {
 
 impl Copies {
     pub fn open(folder: PathBuf, context: Context) -> Result<Self> {
-        let (storage, hidden) = (context.storage(), folder.join(".flumen"));
+        let (storage, hidden) = (context.storage(), folder.join(HIDDEN));
         storage.create_dirs(&folder, Access::Shared)?;
         storage.create_dirs(&hidden, Access::Private)?;
         let lock = storage.lock(&hidden)?;
@@ -146,7 +149,11 @@ impl Copies {
             (piece.offset, piece.bytes) = (FLAG_AT as u64 + 1, &piece.bytes[FLAG_AT + 1..]);
         }
         // Pieces from beyond a closed copy's end were cut off by the server's crash recovery.
-        if copy.is_closed() && piece.offset > copy.length && !piece.closes {
+        let cut_mark = || self.folder.join(HIDDEN).join(format!("{}.cut", piece.file));
+        if piece.offset > copy.length
+            && !piece.closes
+            && (copy.is_closed() || storage.stat(&cut_mark())?.is_some())
+        {
             return Ok(());
         }
         ensure!(piece.offset <= copy.length, self.hole(piece.file, copy.length));
@@ -169,10 +176,16 @@ impl Copies {
         copy.file.append(&piece.bytes[same..])?;
         copy.length = copy.length.max(piece.end());
         if piece.closes {
+            // A crash may come between the cut and the flag, and those pieces then come again.
+            if piece.end() < copy.length && storage.stat(&cut_mark())?.is_none() {
+                storage.create(&cut_mark(), Access::Private)?;
+            }
+            storage.sync_dir(&self.folder.join(HIDDEN))?;
             storage.truncate(&copy.path, piece.end())?;
             copy.length = piece.end();
             copy.head.0[FLAG_AT] &= !FLAG;
             storage.set_byte(&copy.path, FLAG_AT as u64, copy.head.0[FLAG_AT])?;
+            storage.remove(&cut_mark())?;
         }
         Ok(())
     }
