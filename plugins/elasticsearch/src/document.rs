@@ -13,6 +13,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 /// Where the `uuid` interceptor and the `exceptionless` handler put an id.
 const STAMP_HEADER: &str = "id";
+/// Both end it with at least this many hex digits and dashes.
+const STAMP_DIGITS: usize = 29;
 /// A data stream needs it in every document.
 const TIME_FIELD: &str = "@timestamp";
 /// The server takes ids of 512 bytes, and fails the whole request for a longer one.
@@ -118,8 +120,11 @@ impl Documents {
     }
 
     fn write_id(&self, event: Event<'_>, stream: u64, out: &mut Vec<u8>) -> Result<()> {
-        let name = self.id_header.as_deref().unwrap_or(STAMP_HEADER);
-        let Some(id) = event.header(name).filter(|id| !id.is_empty()) else {
+        let id = match &self.id_header {
+            Some(name) => event.header(name).filter(|id| !id.is_empty()),
+            None => event.header(STAMP_HEADER).filter(|id| is_stamp(id)),
+        };
+        let Some(id) = id else {
             // Neighbours share a prefix, which the index stores and looks up fastest.
             let place = u128::from(stream) << 64 | u128::from(event.offset());
             let mut quoted = [b'"'; 24];
@@ -175,6 +180,12 @@ impl Documents {
     }
 }
 
+/// Under the id of a user or a host, a line that is logged twice would be stored once.
+fn is_stamp(id: &str) -> bool {
+    let end = id.as_bytes().last_chunk::<STAMP_DIGITS>();
+    end.is_some_and(|end| end.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-'))
+}
+
 fn is_forbidden(place: usize, letter: char) -> bool {
     "\\/*?\"<>| ,#:".contains(letter) || (place == 0 && "_-+".contains(letter))
 }
@@ -220,11 +231,15 @@ mod tests {
         let ids = |id_header, id: &str| {
             let mut batch = Batch::from_bodies(["one", "other", "one"]);
             batch.set_header("id", id);
+            batch.set_origin(1, 0);
             let lines = packed(id_header, batch);
             [0, 2, 4].map(|line| lines[line]["create"]["_id"].as_str().unwrap().to_owned())
         };
-        let [one, other, again] = ids(None, "7");
-        assert!(one.starts_with("7-") && one != other && one == again);
+        let stamp = "web-0b0e1f6c-51a2-4c55-9d0e-3f1c2a7b8d90";
+        let [one, other, again] = ids(None, stamp);
+        assert!(one.starts_with(stamp) && one != other && one == again);
+        let [one, _, again] = ids(None, "user-7");
+        assert_ne!(one, again);
         assert_eq!(ids(Some("id"), "7\""), ["7\""; 3]);
         assert!(ids(None, &"7".repeat(600))[0].len() <= 512);
     }
