@@ -45,6 +45,7 @@ a1.sinks.k1.sink.pathManager = DAILY
 a1.sinks.k1.sink.pathManager.extension = txt
 a1.sinks.k2.type = null
 a1.sinks.k2.channel = rest
+# a1.sinks.k2.batchSize = 5
 ";
 
 fn tried(project: &Project, arguments: &str) -> String {
@@ -78,6 +79,18 @@ fn try_shows_the_file_that_the_agent_then_writes_and_touches_nothing() {
 }
 
 #[test]
+fn try_joins_lines_as_the_source_would() {
+    let project = Project::new();
+    project.write("a.conf", format!("{ROUTED}a1.sources.r1.multiline = java"));
+    project.write("lines", "DEBUG failed\n\tat Cart.add\nINFO up\n");
+    let input = File::open(project.path("lines")).unwrap();
+    let output = project.command("try -f a.conf").stdin(input).output().unwrap();
+    let shown = String::from_utf8(output.stdout).unwrap();
+    let events: Vec<_> = shown.lines().filter(|line| !line.starts_with(' ')).collect();
+    assert_eq!(events, [r"1: DEBUG failed\n\tat Cart.add", "3: INFO up"]);
+}
+
+#[test]
 fn converted_properties_treat_events_alike() {
     let project = Project::new();
     project.write("a.conf", ROUTED);
@@ -91,6 +104,7 @@ fn converted_properties_treat_events_alike() {
         "f1: in/.*\\.log\n",
         "directory: ${OUT:-out}/%{app}/%{level}\n",
         "# a1.sources.r1.interceptors.unlisted.regex: ^never\n",
+        "# a1.sinks.k2.batchSize = 5\n",
     ] {
         assert!(yaml.contains(part), "{part} is not in\n{yaml}");
     }

@@ -31,7 +31,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-/// What would become of one line.
+/// What would become of one event.
 #[derive(Default, Serialize)]
 struct Fate<'a> {
     line: u64,
@@ -55,17 +55,19 @@ struct Route<'a> {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let plan = arguments.config.plan(&arguments.config.load()?)?;
     let source = choose(&plan, arguments.source.as_deref())?;
-    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-    let mut input = LineReader::new(tokio::io::stdin(), LineFormat::new(LineFormat::LONGEST));
-    let (mut out, mut line) = (BufWriter::new(stdout().lock()), 0);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    let multiline = source.source.multiline();
+    let format = LineFormat { multiline, ..LineFormat::new(LineFormat::LONGEST) };
+    let mut input = LineReader::new(tokio::io::stdin(), format);
+    let (mut out, mut line) = (BufWriter::new(stdout().lock()), 1);
     while let Some(mut batch) = runtime.block_on(input.next()).context("cannot read the input")? {
         batch.set_received(Clock::default().now());
         for (name, value) in source.source.sample_headers().iter().chain(&arguments.headers) {
             batch.set_header(name, value);
         }
         for index in 0..batch.len() {
-            line += 1;
             let mut fate = Fate { line, ..Fate::default() };
+            line += batch.event(index).body().split(|byte| *byte == b'\n').count() as u64;
             fate.follow(batch.slice(index..index + 1), source, &plan);
             match arguments.json {
                 true => writeln!(out, "{}", serde_json::to_string(&fate)?)?,

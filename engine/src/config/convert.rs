@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::Report;
 use super::check::Findings;
-use super::tree::{Config, Entry};
+use super::tree::Config;
 
 /// From a component's own keys down, `a: {b: 1}` is written as `a.b: 1`.
 const SETTINGS_DEPTH: usize = 3;
@@ -40,7 +40,8 @@ impl Config {
         for (key, entry) in entries {
             let value = findings.decoded.borrow().get(key).cloned().unwrap_or_else(|| entry.word());
             let is_first_on_its_line = commented.insert(entry.place);
-            let comments = comments_above(entry, &lines).filter(|_| is_first_on_its_line).collect();
+            let above = &lines[entry.place.file][..entry.place.line - 1];
+            let comments = last_comments(above).filter(|_| is_first_on_its_line).collect();
             if findings.is_read(key) {
                 let section = root.open(key, comments);
                 (section.value, section.is_list) =
@@ -52,6 +53,9 @@ impl Config {
         }
         let mut out = String::new();
         root.write_below("", 0, &mut out);
+        for comment in lines.iter().flat_map(|file| last_comments(file)) {
+            out += &format!("{comment}\n");
+        }
         if !unused.is_empty() {
             out += &format!("\n# These had no effect:\n{}\n", unused.join("\n"));
         }
@@ -59,14 +63,11 @@ impl Config {
     }
 }
 
-fn comments_above<'a>(
-    entry: &Entry,
-    lines: &'a [Vec<&str>],
-) -> impl Iterator<Item = String> + use<'a> {
-    let above = &lines[entry.place.file][..entry.place.line - 1];
+/// The comments with which `lines` end.
+fn last_comments(lines: &[&str]) -> impl Iterator<Item = String> {
     let is_code = |line: &&str| !line.trim().is_empty() && !line.trim().starts_with(['#', '!']);
-    let start = above.iter().rposition(is_code).map_or(0, |code| code + 1);
-    let texts = above[start..].iter().filter_map(|line| line.trim().strip_prefix(['#', '!']));
+    let start = lines.iter().rposition(is_code).map_or(0, |code| code + 1);
+    let texts = lines[start..].iter().filter_map(|line| line.trim().strip_prefix(['#', '!']));
     texts.map(|text| format!("#{}", text.replace(needs_escape, " ")))
 }
 

@@ -1,6 +1,7 @@
 use std::pin::Pin;
 
 use super::{Intake, Kind};
+use crate::lines::Multiline;
 use crate::{Result, async_trait};
 
 /// The work of a started source.
@@ -44,6 +45,11 @@ pub trait Source: Send + Sync {
     /// The headers that its settings give an event, for `flumen try`.
     fn sample_headers(&self) -> &[(String, String)] {
         &[]
+    }
+
+    /// How it joins lines into one event, for `flumen try`.
+    fn multiline(&self) -> Option<Multiline> {
+        None
     }
 
     /// Whether the task ends by itself under `--once`. Other sources are not started then.

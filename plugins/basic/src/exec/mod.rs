@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use flumen_engine::config::{ByteSize, Check, Invalid, Millis, Text};
-use flumen_engine::lines::{Charset, LineFormat, LineReader, MultilineSettings, OneLine};
+use flumen_engine::lines::{Charset, LineFormat, LineReader, Multiline, MultilineSettings, OneLine};
 use flumen_engine::plugin::{Intake, Plugin, Source, Task};
 use flumen_engine::{Result, async_trait};
 use process_group::ProcessGroup;
@@ -116,6 +116,10 @@ struct Exec {
 
 #[async_trait]
 impl Source for Exec {
+    fn multiline(&self) -> Option<Multiline> {
+        self.format.multiline.clone()
+    }
+
     async fn start(&self, intake: Intake) -> Result<Task> {
         let (exec, mut started) = (self.clone(), Ok(self.spawn()?));
         Ok(Box::pin(async move {

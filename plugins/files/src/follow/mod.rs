@@ -22,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use flumen_engine::lines::Multiline;
 use flumen_engine::plugin::{Intake, Replay, Source, Task};
 use flumen_engine::{Result, async_trait, blocking, finished};
 use schemars::JsonSchema;
@@ -118,6 +119,11 @@ impl Source for Following {
 
     fn sample_headers(&self) -> &[(String, String)] {
         self.0.groups.first().map_or(&[], |group| &group.headers)
+    }
+
+    fn multiline(&self) -> Option<Multiline> {
+        let Framing::Lines(format) = &self.0.framing else { return None };
+        format.multiline.clone()
     }
 
     fn can_end(&self) -> bool {
