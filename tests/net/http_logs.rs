@@ -45,10 +45,18 @@ fn each_json_value_or_item_is_an_event_of_one_line() {
     let server = start("ndjson");
     post(&server, "/", "{\"a\": 1.50}\r\n\n\"two\\nlines\\n\"\n");
     post(&server, "/", "[\n  {\n    \"a\": [\n      \" b \"\n    ]\n  },\n  7\n]");
+    post(&server, "/", r#"[{"a": [NaN, -Infinity, -1], "b": "\" NaN"}, Infinity]"#);
     post(&server, "/", "");
     assert_refused(&server, "{}\n{\"a\": b}\n", 400, "at line 2 column 7");
     assert_refused(&server, &["[".repeat(100_000), "]".repeat(100_000)].concat(), 400, "nested");
-    let expected = [r#"{"a": 1.50}"#, "two\nlines", r#"{"a": [" b "]}"#, "7"];
+    let expected = [
+        r#"{"a": 1.50}"#,
+        "two\nlines",
+        r#"{"a": [" b "]}"#,
+        "7",
+        r#"{"a": ["NaN", "-Infinity", -1], "b": "\" NaN"}"#,
+        "Infinity",
+    ];
     assert_eq!(events(&server.stop(), 0), expected.map(|body| event(&json!({}), body)));
 }
 
@@ -59,7 +67,7 @@ fn a_batch_is_split_and_its_other_fields_become_headers() {
         json!({"systemName": "shop", "data": {"logs": ["a", {"b": 1}], "pid": 7}, "z": null}),
         json!({"data": {"logs": null}}),
         json!({"data": {"log": "misspelt"}}),
-        json!({"data.logs": "c", "tags": ["x"]}),
+        json!({"data.logs": "c", "tags": ["x"], "id": 5}),
     ];
     post(&server, "/?systemName=other", json!(batches).to_string());
     let crowded = json!({"note": "x".repeat(1 << 20), "data": {"logs": vec![0; 1000]}});
@@ -70,9 +78,32 @@ fn a_batch_is_split_and_its_other_fields_become_headers() {
         event(&shop, "a"),
         event(&shop, r#"{"b":1}"#),
         event(&json!({"systemName": "other"}), r#"{"data":{"log":"misspelt"}}"#),
-        event(&json!({"systemName": "other", "tags": r#"["x"]"#}), "c"),
+        event(&json!({"systemName": "other", "tags": r#"["x"]"#, "batchId": "5"}), "c"),
     ];
     assert_eq!(events(&server.stop(), 0), expected);
+}
+
+#[test]
+fn an_applications_timestamp_becomes_milliseconds() {
+    let server = start("ndjson, handler.split: logs");
+    for time in ["1700000000.25", "1700000000250000", r#""2023-11-14T23:13:20.25+01:00""#] {
+        post(&server, "/", format!(r#"{{"timestamp": {time}, "logs": "up"}}"#));
+    }
+    post(&server, "/?timestamp=1700000000.25", r#""up""#);
+    let expected = event(&json!({"timestamp": "1700000000250"}), "up");
+    assert_eq!(events(&server.stop(), 0), vec![expected; 4]);
+}
+
+#[test]
+fn an_upload_that_is_not_plain_text_is_not_cut_into_lines() {
+    let server = start("lines");
+    let multipart = "Content-Type: multipart/form-data; boundary=b\r\n";
+    for (headers, body, cause) in
+        [("", gzip(b"up"), "Content-Encoding"), (multipart, b"--b--".to_vec(), "multipart")]
+    {
+        let answer = Client::of(&server).request("POST /", headers, &body);
+        assert!(answer.0 == 415 && answer.1.contains(cause), "{answer:?}");
+    }
 }
 
 #[test]
@@ -100,6 +131,7 @@ fn a_key_is_taken_in_each_usual_way_and_never_kept() {
         ("", &basic("shop:open-sesame"), 200),
         ("", &basic("open-sesame:"), 200),
         ("?api_key=open%2Dsesame", "", 200),
+        ("?apiKey=other", "X-Api-Key: other\r\n", 200),
         ("", "", 401),
         ("", &basic(":"), 401),
         ("?api_key=open-sesame2", "Authorization: Bearer open-sesam\r\n", 401),
@@ -110,7 +142,14 @@ fn a_key_is_taken_in_each_usual_way_and_never_kept() {
     assert_eq!(Client::of(&server).request("GET /health", "", b"").0, 200);
     let log = server.process.stop();
     assert!(log.contains("401") && !log.contains("sesam"), "{log}");
-    assert_eq!(events(&server.project, 0), vec![event(&json!({}), "hi"); 5]);
+    assert_eq!(events(&server.project, 0), vec![event(&json!({}), "hi"); 6]);
+}
+
+#[test]
+fn a_misspelt_setting_does_not_open_the_source() {
+    let source = "type: http, port: PORT, handler.apiKey: open-sesame";
+    let report = problems(&Project::new(), source, &[MEMORY, TO_FILES]);
+    assert!(report.contains("anyone would be let in") && !report.contains("sesam"), "{report}");
 }
 
 #[test]

@@ -156,6 +156,12 @@ impl<'a> Check<'a> {
             || self.config.under(&format!("{}.", self.key(key))).next().is_some()
     }
 
+    /// Whether `key` is set, and nothing has read it so far.
+    pub fn is_unread(&self, key: &str) -> bool {
+        let key = self.key(key);
+        self.config.entries.contains_key(&key) && !self.findings.is_read(&key)
+    }
+
     /// Reports a problem at `key`'s line, or at the component's if it is not set.
     pub fn error(&mut self, key: &str, message: impl Display) -> Invalid {
         self.findings.add(self.problem(&self.key(key), message));

@@ -3,7 +3,7 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use flumen_engine::lines::Charset;
+use flumen_engine::lines::{Charset, Multiline};
 use flumen_engine::plugin::Kind;
 use flumen_engine::{Batch, Result};
 use hyper::http::request::Parts;
@@ -24,6 +24,11 @@ pub trait HttpHandler: Send + Sync {
     /// Whether a browser's `OPTIONS` request reaches [`answer`](Self::answer) as a success.
     fn serves_browsers(&self) -> bool {
         false
+    }
+
+    /// How it joins lines into one event, for `flumen try`.
+    fn multiline(&self) -> Option<Multiline> {
+        None
     }
 }
 
@@ -61,7 +66,7 @@ impl Request {
     /// The names and values in the query, decoded, but for a key of `handler.apiKeys`.
     pub fn parameters(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
         form_urlencoded::parse(self.head.uri.query().unwrap_or_default().as_bytes())
-            .filter(|(name, _)| !(self.hides_keys && keys::PARAMETERS.contains(&name.as_ref())))
+            .filter(|(name, _)| !(self.hides_keys && keys::is_parameter(name)))
     }
 
     /// The body as UTF-8, from the charset of its byte order mark or else of its `Content-Type`.

@@ -9,8 +9,22 @@ use subtle::{Choice, ConstantTimeEq};
 
 use super::Refusal;
 
-/// The names under which a key may stand in the query.
-pub const PARAMETERS: [&str; 3] = ["access_token", "api_key", "apikey"];
+/// Settings that are surely meant as `handler.apiKeys`.
+pub const MISSPELLINGS: [&str; 8] = [
+    "apiKeys",
+    "apiKey",
+    "handler.apiKey",
+    "handler.apikeys",
+    "handler.apikey",
+    "handler.api_keys",
+    "handler.api-keys",
+    "handler.keys",
+];
+
+/// Whether a key may stand in the query under this name.
+pub fn is_parameter(name: &str) -> bool {
+    ["access_token", "api_key", "apikey"].iter().any(|known| known.eq_ignore_ascii_case(name))
+}
 
 /// Succeeds if there are no `keys`, or the request shows one. The time taken tells nothing of what
 /// a key holds, and the refusal nothing of what was shown.
@@ -46,7 +60,7 @@ fn shown_keys(head: &Parts, mut each: impl FnMut(&[u8])) {
         each(key.as_bytes());
     }
     let mut query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    if let Some((_, key)) = query.find(|(name, _)| PARAMETERS.contains(&name.as_ref())) {
+    if let Some((_, key)) = query.find(|(name, _)| is_parameter(name)) {
         each(key.as_bytes());
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flumen_engine::config::{ByteSize, Check, Invalid, Secret};
+use flumen_engine::lines::Multiline;
 use flumen_engine::plugin::{Intake, Plugin, Source, Task};
 use flumen_engine::{Result, async_trait};
 use http_body_util::Full;
@@ -90,7 +91,16 @@ impl Plugin for Settings {
                 check.error("handler.apiKeys", "it lists no key, which would let anyone in")
             );
         }
-        let service = Arc::new(Service { handler: handler?, keys, limit: self.max_request_size });
+        let handler = handler?;
+        if keys.is_empty()
+            && let Some(key) = keys::MISSPELLINGS.iter().find(|key| check.is_unread(key))
+        {
+            let problem = "the setting is `handler.apiKeys`; as it is, anyone would be let in";
+            let invalid = check.error(key, problem);
+            check.ignore(key);
+            return Err(invalid);
+        }
+        let service = Arc::new(Service { handler, keys, limit: self.max_request_size });
         Ok(Box::new(HttpSource { listener: listener?, service }))
     }
 }
@@ -101,6 +111,10 @@ impl Source for HttpSource {
         let service = self.service.clone();
         let serve = move |socket, connection| service.clone().serve(socket, connection);
         self.listener.start(intake, serve).await
+    }
+
+    fn multiline(&self) -> Option<Multiline> {
+        self.service.handler.multiline()
     }
 }
 

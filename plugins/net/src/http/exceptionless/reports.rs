@@ -10,7 +10,7 @@ use serde_json::{Number, json};
 
 use crate::http::Refusal;
 use crate::http::json::reader::Text;
-use crate::http::json::values::{self, Value};
+use crate::http::json::values::{Value, Values};
 
 /// Clients send 50 at a time.
 const MOST_EVENTS: usize = 100_000;
@@ -38,7 +38,10 @@ impl Reports {
     /// Each object is an event as it is. Anything else becomes `log` events, a line each.
     pub fn add_posted(&mut self, body: &[u8]) -> Result<()> {
         let may_be_json = matches!(body.trim_ascii_start(), [b'[' | b'{', ..]);
-        if may_be_json && let Ok(values) = values::parse(body) {
+        if may_be_json
+            && let Ok(values) = Values::check(body)
+            && let Ok(values) = values.list()
+        {
             return values.into_iter().try_for_each(|value| match value.is_object() {
                 true => self.add(value),
                 false => self.add_own(json!({"message": value.into_string()})),
@@ -87,7 +90,8 @@ impl Reports {
         if event["date"].is_null() {
             event["date"] = self.now.to_rfc3339_opts(SecondsFormat::Millis, true).into();
         }
-        values::parse(event.to_string().as_bytes())?
+        Values::check(event.to_string().as_bytes())?
+            .list()?
             .into_iter()
             .try_for_each(|event| self.add(event))
     }

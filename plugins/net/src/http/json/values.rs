@@ -1,5 +1,7 @@
 //! Taking strict JSON apart into its values, each as it was written.
 
+use std::borrow::Cow;
+
 use anyhow::{Result, anyhow};
 use serde::de::IgnoredAny;
 
@@ -9,18 +11,51 @@ use super::reader::{Reader, Text};
 #[derive(Clone, Copy)]
 pub struct Value<'a>(&'a [u8]);
 
-/// The values that follow each other in `text`, with an array's items in the place of the array.
-pub fn parse(text: &[u8]) -> Result<Vec<Value<'_>>> {
-    // Stores will take the bodies for JSON, and the reader lets more than that pass.
-    for value in serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>() {
-        value.map_err(|error| anyhow!("this is not JSON: {error}"))?;
+/// Valid values that follow each other.
+pub struct Values<'a>(Cow<'a, [u8]>);
+
+impl<'a> Values<'a> {
+    /// Stores will take the bodies for JSON, and the reader lets more than that pass.
+    pub fn check(text: &'a [u8]) -> Result<Self> {
+        let validate = |text: &[u8]| {
+            let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
+            values.try_for_each(|value| value.map(drop))
+        };
+        if validate(text).is_ok() {
+            return Ok(Self(text.into()));
+        }
+        let quoted = quote_non_finite(text);
+        validate(&quoted).map_err(|error| anyhow!("this is not JSON: {error}"))?;
+        Ok(Self(quoted.into()))
     }
-    let (mut reader, mut values) = (Reader::new(text), Vec::new());
-    while let Some(first) = reader.peek() {
-        let mut take = |reader: &mut _| Reader::value(reader).map(|json| values.push(Value(json)));
-        if first == b'[' { reader.array("an array", take)? } else { take(&mut reader)? }
+
+    /// The values, with an array's items in the place of the array.
+    pub fn list(&self) -> Result<Vec<Value<'_>>> {
+        let (mut reader, mut values) = (Reader::new(&self.0), Vec::new());
+        while let Some(first) = reader.peek() {
+            let mut take =
+                |reader: &mut _| Reader::value(reader).map(|json| values.push(Value(json)));
+            if first == b'[' { reader.array("an array", take)? } else { take(&mut reader)? }
+        }
+        Ok(values)
     }
-    Ok(values)
+}
+
+/// Python writes these numbers bare, which is not JSON. As strings they are, and nothing is lost.
+fn quote_non_finite(mut text: &[u8]) -> Vec<u8> {
+    const WORDS: [&[u8]; 3] = [b"NaN", b"Infinity", b"-Infinity"];
+    let mut quoted = Vec::with_capacity(text.len());
+    while let Some(&first) = text.first() {
+        let word = WORDS.into_iter().find(|word| text.starts_with(word));
+        let piece = match first {
+            b'"' => Reader::new(text).value().unwrap_or(text),
+            _ => word.unwrap_or(&text[..1]),
+        };
+        let quote = word.map(|_| b'"');
+        quoted.extend(quote.iter().chain(piece).chain(&quote));
+        text = &text[piece.len()..];
+    }
+    quoted
 }
 
 impl<'a> Value<'a> {

@@ -7,7 +7,7 @@ use flumen_engine::{Batch, BatchBuilder, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{lines, records, trim_line_end, with_headers};
+use super::{check_is_text, lines, records, trim_line_end, with_headers};
 use crate::http::{HttpHandler, Request};
 
 /// More than any form has, even with a field for each line.
@@ -61,6 +61,7 @@ impl Plugin for Settings {
 
 impl HttpHandler for Settings {
     fn events(&self, request: &Request) -> Result<Batch> {
+        check_is_text(request)?;
         let form = Form::read(request)?;
         let is_own_field = !OF_ITS_TEXT.contains(&&*self.field) && form.get(&self.field).is_some();
         if !is_own_field && OF_ANY_RECORD.iter().all(|name| form.get(name).is_some()) {

@@ -3,16 +3,21 @@
 mod form;
 mod records;
 
-use anyhow::ensure;
+use std::borrow::Cow;
+
+use anyhow::{bail, ensure};
 use bytes::Bytes;
+use chrono::DateTime;
 use flumen_engine::config::{Check, Invalid};
 use flumen_engine::lines::{LineFormat, Multiline, MultilineSettings};
 use flumen_engine::plugin::Plugin;
+use flumen_engine::time::since_1970;
 use flumen_engine::{Batch, Result};
+use hyper::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{HttpHandler, Request};
+use super::{HttpHandler, Refusal, Request};
 
 /// The most parameters, form fields or fields beside a batch that become headers.
 const MOST_FIELDS: usize = 200;
@@ -41,9 +46,14 @@ impl Plugin for LinesSettings {
 
 impl HttpHandler for Lines {
     fn events(&self, request: &Request) -> Result<Batch> {
+        check_is_text(request)?;
         // A small body lies in the connection's large buffer, which its events must not keep alive.
         let text = Bytes::copy_from_slice(&request.text()?);
         with_headers(lines(text, self.0.clone()), request.parameters())
+    }
+
+    fn multiline(&self) -> Option<Multiline> {
+        self.0.clone()
     }
 }
 
@@ -71,8 +81,22 @@ impl Plugin for Ndjson {
 
 impl HttpHandler for Ndjson {
     fn events(&self, request: &Request) -> Result<Batch> {
+        check_is_text(request)?;
         with_headers(records::parse(&request.text()?, self.split.as_deref())?, request.parameters())
     }
+}
+
+/// Cut into lines, these would be stored as rubbish, with a 200 for their sender.
+fn check_is_text(request: &Request) -> Result<()> {
+    let kind = request.header("content-type").unwrap_or_default().to_ascii_lowercase();
+    let problem = if request.body().starts_with(b"\x1f\x8b\x08") {
+        "the body is gzip; send it with `Content-Encoding: gzip`"
+    } else if kind.starts_with("multipart/") {
+        "a multipart body is not read; send the text itself, or a URL-encoded form"
+    } else {
+        return Ok(());
+    };
+    bail!(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, problem))
 }
 
 fn lines(text: Bytes, multiline: Option<Multiline>) -> Batch {
@@ -89,9 +113,20 @@ fn with_headers(
 ) -> Result<Batch> {
     for (index, (name, value)) in fields.enumerate() {
         ensure!(index < MOST_FIELDS, "there are more than {MOST_FIELDS} parameters");
-        batch.set_header_if_absent(name.as_ref(), value.as_ref());
+        let value = header_value(name.as_ref(), value.as_ref().into());
+        batch.set_header_if_absent(name.as_ref(), &value);
     }
     Ok(batch)
+}
+
+/// The header `timestamp` is in milliseconds, and an application's seconds would be a day in 1970.
+fn header_value<'a>(name: &str, value: Cow<'a, str>) -> Cow<'a, str> {
+    if name != "timestamp" {
+        return value;
+    }
+    let written_out = || Some(DateTime::parse_from_rfc3339(&value).ok()?.timestamp_millis());
+    let millis = since_1970(value.as_bytes()).or_else(written_out);
+    millis.map_or(value, |millis| millis.to_string().into())
 }
 
 /// The newline with which a logger's layout ends is no part of the event.

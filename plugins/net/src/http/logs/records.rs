@@ -4,10 +4,10 @@ use anyhow::ensure;
 use flumen_engine::{Batch, BatchBuilder, Result};
 use hyper::StatusCode;
 
-use super::{MOST_FIELDS, trim_line_end};
+use super::{MOST_FIELDS, header_value, trim_line_end};
 use crate::http::Refusal;
 use crate::http::json::reader::Text;
-use crate::http::json::values::{self, Value};
+use crate::http::json::values::{Value, Values};
 
 /// Where a request has several batches, each event needs its own copy of its batch's fields.
 const MOST_COPIED_BYTES: usize = 128 << 20;
@@ -23,9 +23,10 @@ struct Parts<'a> {
 }
 
 pub fn parse(json: &[u8], path: Option<&str>) -> Result<Batch> {
+    let values = Values::check(json)?;
     let (mut builder, mut parts) = (BatchBuilder::with_capacity(json.len()), Parts::default());
     let mut copied = 0;
-    for value in values::parse(json)? {
+    for value in values.list()? {
         parts.clear();
         if let Some(path) = path {
             parts.find(value, path, 0);
@@ -87,9 +88,14 @@ impl<'a> Parts<'a> {
         ensure!(self.others.len() <= MOST_FIELDS, "a batch has more than {MOST_FIELDS} fields");
         let mut headers = Vec::new();
         for (parents, name, value) in &self.others {
-            let name = [parents, &*name.string()].concat();
+            let mut name = [parents, &*name.string()].concat();
+            // The header `id` names one event: stores would take a repeated line for a replay.
+            if name == "id" {
+                name = "batchId".to_owned();
+            }
+            let value = header_value(&name, value.into_string().into()).into_owned();
             headers.retain(|(known, _)| *known != name);
-            headers.push((name, value.into_string()));
+            headers.push((name, value));
         }
         Ok(headers)
     }
