@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::ConfigArguments;
 use crate::config::{Plan, SourcePlan, did_you_mean};
-use crate::lines::{LineFormat, LineReader};
+use crate::lines::{LineFormat, LineReader, OneLine};
 use crate::time::Clock;
 use crate::{Batch, Event, Refusals};
 
@@ -144,19 +144,7 @@ impl<'a> Fate<'a> {
         }
         details.extend(self.filtered_by.iter().map(|place| format!("filtered out by {place}")));
         details.extend(self.dead_letter.iter().map(|cause| format!("a dead letter of {cause}")));
-        writeln!(out, "{}: {}", self.line, printable(&self.body))?;
-        details.iter().try_for_each(|detail| writeln!(out, "    {}", printable(detail)))
+        writeln!(out, "{}: {}", self.line, OneLine(&self.body))?;
+        details.iter().try_for_each(|detail| writeln!(out, "    {}", OneLine(detail)))
     }
-}
-
-/// Event text must not steer the terminal.
-fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        match letter.is_control() {
-            true => shown.extend(letter.escape_default()),
-            false => shown.push(letter),
-        }
-    }
-    shown
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use flumen_engine::config::{ByteSize, Check, Invalid, Millis, Text};
-use flumen_engine::lines::{Charset, LineFormat, LineReader, Multiline, MultilineSettings, OneLine};
+use flumen_engine::lines::{
+    Charset, LineFormat, LineReader, Multiline, MultilineSettings, OneLine,
+};
 use flumen_engine::plugin::{Intake, Plugin, Source, Task};
 use flumen_engine::{Result, async_trait};
 use process_group::ProcessGroup;
