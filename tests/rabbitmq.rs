@@ -53,6 +53,7 @@ fn headers_of_every_type_go_through_a_source_and_a_sink() {
     let Some(broker) = RabbitMq::shared() else { return };
     let headers = table([
         ("id", AMQPValue::LongString("é-7".into())),
+        ("replyTo", AMQPValue::LongString("amq.rabbitmq.reply-to".into())),
         ("count", AMQPValue::LongInt(-3)),
         ("nested", AMQPValue::FieldTable(table([("ok", AMQPValue::Boolean(true))]))),
     ]);
@@ -72,7 +73,7 @@ fn headers_of_every_type_go_through_a_source_and_a_sink() {
     reader.succeed(ONCE);
     let headers = json!({
         "id": "é-7", "count": "-3", "nested": r#"{"ok":true}"#, "messageId": "m1", "cc": "ann",
-        "timestamp": "1700000000000", "routingKey": "relayed",
+        "timestamp": "1700000000000", "routingKey": "relayed", "replyTo": "amq.rabbitmq.reply-to",
     });
     assert!(events(&reader, 2) == bodies.map(|body| json!({"headers": headers, "body": body})));
 }

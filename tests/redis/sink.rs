@@ -27,9 +27,14 @@ fn an_event_whose_key_or_amount_will_not_do_becomes_a_dead_letter_alone() {
     let Some(server) = Redis::shared() else { return };
     server.run("RPUSH sum:list x");
     server.run("SET sum:text x");
-    for (name, amount) in
-        [("a", "5"), ("list", "1"), ("b", "2"), ("text", "1"), ("a", "many"), ("a", "-2")]
-    {
+    for (name, amount) in [
+        ("a", "5"),
+        ("list", "1"),
+        ("b", "2"),
+        ("text", "1"),
+        ("a", "9223372036854775800"),
+        ("a", "-2"),
+    ] {
         server.run(&format!("XADD amounts * name {name} amount {amount}"));
     }
     let sink = redis(server, "counter", "sum:%{name}", "by = %{amount}");

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::*;
 use crate::support::flow::{JSON_FILES, agent, events};
-use crate::support::{Process, Project};
+use crate::support::{Process, Project, text};
 
 /// Starts an agent that stores the events in `out`, but can never acknowledge them: a second
 /// channel has a sink that is never reached. [`mend`] gives that one a folder.
@@ -166,4 +166,39 @@ fn a_consumer_whose_sink_is_down_keeps_showing_that_it_is_alive() {
         longest = longest.max(now);
         now < longest
     });
+}
+
+#[test]
+fn binary_fields_and_fields_with_the_names_of_our_headers_are_kept() {
+    let Some(server) = Redis::shared() else { return };
+    let mut add = ::redis::cmd("XADD");
+    add.arg(&["binary", "1", "stream", "stderr", "data"]).arg(b"\x82\xff");
+    add.exec(&mut server.connect()).unwrap();
+    let project = project(&redis(server, "stream", "binary", ""), MEMORY, JSON_FILES);
+    project.succeed(ONCE);
+    let headers = json!({"stream": "stderr", "data_base64": "gv8=", "entryId": "1-0"});
+    let body = r#"{"stream":"stderr","data":{"base64":"gv8="}}"#;
+    assert_eq!(events(&project, 1), [json!({"headers": headers, "body": body})]);
+}
+
+#[test]
+fn large_events_after_small_ones_take_bounded_memory() {
+    let Some(server) = Redis::start() else { return };
+    server.run("CONFIG SET appendonly no");
+    let large = numbered(0..1200).into_iter().map(|line| line + &" ".repeat(100_000));
+    let lines: Vec<_> = numbered(0..1400).into_iter().chain(large).collect();
+    for (mode, add) in [("stream", "XADD stream * body"), ("list", "RPUSH list")] {
+        server.feed(add, &lines);
+        let channel = format!("{MEMORY}\nbyteCapacity = 8MiB");
+        let project = project(&redis(&server, mode, mode, ""), &channel, FILES);
+        let (agent, all) = (project.start(RUN), text(&lines));
+        eventually("all are stored", || {
+            let sizes = project.files("out").into_iter().flat_map(std::fs::metadata);
+            sizes.map(|file| file.len()).sum::<u64>() >= all.len() as u64
+        });
+        assert!(agent.peak_mebibytes() < 150, "{mode}: {} MiB", agent.peak_mebibytes());
+        agent.stop();
+        assert!(project.lines("out") == lines, "{mode}");
+        server.run("FLUSHALL");
+    }
 }

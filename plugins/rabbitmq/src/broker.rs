@@ -83,13 +83,16 @@ impl Broker {
                 }
                 connection.send(wire::CHANNEL_CLOSE_OK, |out| out);
                 connection.open_channel().await?;
-                let kind = match self.queue_type {
-                    QueueType::Classic => "classic",
-                    QueueType::Quorum => "quorum",
-                };
                 let declared = connection.call(wire::QUEUE_DECLARE, |out| {
                     out.raw(&[0, 0]).short(queue).raw(&[DURABLE]);
-                    out.long(|out| out.entry("x-queue-type", kind))
+                    out.long(|out| match self.queue_type {
+                        QueueType::Classic => out.entry("x-queue-type", "classic"),
+                        QueueType::Quorum => {
+                            // By default RabbitMQ 4 drops a message at its 20th redelivery.
+                            out.short("x-delivery-limit").raw(b"I").raw(&i32::MAX.to_be_bytes());
+                            out.entry("x-queue-type", "quorum")
+                        }
+                    })
                 });
                 declared.await?
             }

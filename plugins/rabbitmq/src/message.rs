@@ -32,8 +32,13 @@ const PROPERTIES: [Property; 10] = [
     Property::Timestamp,
 ];
 
+/// As a reply-to, the one odd value makes the broker close a channel that awaits no replies.
+fn fits_a_property(value: &str) -> bool {
+    value.len() <= LONGEST_NAME && value != "amq.rabbitmq.reply-to"
+}
+
 fn is_property(name: &str, value: &str) -> bool {
-    value.len() <= LONGEST_NAME
+    fits_a_property(value)
         && PROPERTIES.iter().any(|known| matches!(known, Property::Header(own) if *own == name))
 }
 
@@ -44,7 +49,7 @@ pub fn put_properties<'a>(event: Event<'_>, out: &'a mut Vec<u8>) -> &'a mut Vec
     for (index, property) in PROPERTIES.into_iter().enumerate() {
         match property {
             Property::Header(name) => match event.header(name) {
-                Some(value) if value.len() <= LONGEST_NAME => out.short(value),
+                Some(value) if fits_a_property(value) => out.short(value),
                 _ => continue,
             },
             Property::Table if event.headers().next().is_some() => out.long(|out| {

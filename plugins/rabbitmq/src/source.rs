@@ -224,6 +224,9 @@ impl Held {
 
     fn send(&mut self, intake: Intake) -> Sending {
         let (mut batch, tag) = (self.events.finish(), self.last_tag);
+        if batch.event(0).header("x-stream-offset").is_some() {
+            intake.context().report("the queue seems to be a stream, in which no position is kept");
+        }
         let faults = std::mem::take(&mut self.faults);
         Box::pin(async move {
             if !faults.is_empty() {

@@ -47,6 +47,16 @@ impl Connection {
 
     /// At least `count` replies, and whichever others have arrived. It may be cancelled.
     pub async fn receive(&mut self, count: usize) -> Result<Replies<'_>> {
+        self.receive_up_to(count, usize::MAX).await?.context("the reply is too large")
+    }
+
+    /// Replies of more than `bytes` are read to their end and dropped, and then it gives none.
+    pub async fn receive_up_to(
+        &mut self,
+        count: usize,
+        bytes: usize,
+    ) -> Result<Option<Replies<'_>>> {
+        let mut fits = true;
         self.buffer.drain(..std::mem::take(&mut self.used));
         self.buffer.shrink_to(KEPT_BYTES);
         let (mut whole, mut end, mut scanned, mut values_due) = (0, 0, 0, 1);
@@ -61,7 +71,11 @@ impl Connection {
             }
             if whole >= count {
                 self.used = end;
-                return Ok(Replies(&self.buffer[..end]));
+                return Ok(fits.then_some(Replies(&self.buffer[..end])));
+            }
+            fits &= scanned <= bytes;
+            if !fits {
+                self.buffer.drain(..std::mem::take(&mut scanned));
             }
             self.buffer.reserve(BLOCK_BYTES);
             let read = timeout(SILENCE, self.stream.read_buf(&mut self.buffer)).await;

@@ -87,13 +87,15 @@ impl Round {
     }
 }
 
-const NOT_A_NUMBER: &str = "`by` does not give a whole number that a counter can take";
+/// One event must not overflow the sum that it shares with others.
+const LARGEST_AMOUNT: i64 = 999_999_999_999_999;
+const NOT_A_NUMBER: &str = "`by` does not give a whole number of up to 15 digits";
 
 fn amount(event: Event<'_>, writing: &Writing, scratch: &mut String) -> Option<i64> {
     let Some(by) = &writing.by else { return Some(1) };
     scratch.clear();
     by.render(event, scratch);
-    scratch.trim().parse().ok()
+    scratch.trim().parse().ok().filter(|amount| (-LARGEST_AMOUNT..=LARGEST_AMOUNT).contains(amount))
 }
 
 /// Adds the event's command, or its part of the list's command that has been begun.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use anyhow::{Context as _, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use flumen_engine::{Batch, BatchBuilder, MAX_HEADERS};
 use serde::{Deserialize, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
@@ -95,8 +96,22 @@ impl Entries {
         }
         fingerprint.ids = xxh3_64(&acknowledgement.bytes);
         let mut batch = events.finish();
-        batch.set_header("stream", &reading.key[0]);
+        batch.set_header_if_absent("stream", &reading.key[0]);
         Ok(last.map(|last| Self { batch, fingerprint, last, acknowledgement, bytes }))
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Json<'a> {
+    Text(&'a str),
+    Binary { base64: String },
+}
+
+impl<'a> Json<'a> {
+    fn of(value: &'a [u8]) -> Self {
+        let binary = |_| Self::Binary { base64: BASE64_STANDARD.encode(value) };
+        str::from_utf8(value).map_or_else(binary, Self::Text)
     }
 }
 
@@ -112,15 +127,18 @@ fn push(
     let mut event = match body.filter(|_| fields.len() <= MAX_HEADERS) {
         Some(index) => events.push(fields.remove(index).1),
         None => events.push_with(|out| {
-            let pairs = fields.iter().map(|(name, value)| (name, String::from_utf8_lossy(value)));
+            let pairs = fields.iter().map(|(name, value)| (name, Json::of(value)));
             serde_json::Serializer::new(out).collect_map(pairs).expect("text fits in memory");
         }),
     };
     event.offset(place as u32);
     for (name, value) in fields.iter().take(MAX_HEADERS) {
-        event.header(name, &String::from_utf8_lossy(value));
+        match Json::of(value) {
+            Json::Text(text) => event.header(name, text),
+            Json::Binary { base64 } => event.header(&format!("{name}_base64"), &base64),
+        };
     }
-    event.header("entryId", text);
+    event.header_if_absent("entryId", text);
     if id.0 >= YEAR_2001 {
         event.header_if_absent("timestamp", itoa::Buffer::new().format(id.0));
     }

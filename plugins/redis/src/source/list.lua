@@ -15,7 +15,8 @@ local now = tonumber(redis.call('TIME')[1])
 redis.call('HSET', holders, name, session .. ' ' .. now)
 
 if task ~= 'take' then
-  return redis.call('LTRIM', held, count, -1)
+  redis.call('LTRIM', held, count, -1)
+  return {redis.call('LLEN', list), {}}
 end
 
 local given, pop, patience = tonumber(ARGV[6]), ARGV[7], tonumber(ARGV[8])
@@ -27,11 +28,18 @@ for i = 1, #all, 2 do
   end
 end
 
-local items = redis.call('LRANGE', held, given, given + count - 1)
-if #items == 0 then
-  items = redis.call(pop, list, count) or {}
-  if #items > 0 then
-    redis.call('RPUSH', held, unpack(items))
+-- In small steps, since the size of the items is known only once they are read.
+local items, bytes = {}, 0
+while #items < count and bytes < 2 * 1024 * 1024 do
+  local start, step = given + #items, math.min(32, count - #items)
+  local some = redis.call('LRANGE', held, start, start + step - 1)
+  if #some == 0 then
+    some = redis.call(pop, list, step)
+    if not some then break end
+    redis.call('RPUSH', held, unpack(some))
+  end
+  for _, item in ipairs(some) do
+    items[#items + 1], bytes = item, bytes + #item
   end
 end
 return {redis.call('LLEN', list), items}

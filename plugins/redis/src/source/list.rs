@@ -44,10 +44,16 @@ impl List {
         Ok(this)
     }
 
+    /// The array of the items that it gives.
     async fn script(&mut self, task: &[&str]) -> Result<Replies<'_>> {
         let mut words = vec!["EVAL", include_str!("list.lua"), "2"];
         words.extend(self.identity.iter().map(String::as_str).chain(task.iter().copied()));
-        self.connection.call(&words).await
+        let mut reply = self.connection.call(&words).await?;
+        reply.array()?;
+        if let Token::Number(left) = reply.value()? {
+            self.context.metrics().set_gauge(LAG_EVENTS, left.unsigned_abs());
+        }
+        Ok(reply)
     }
 }
 
@@ -56,16 +62,12 @@ impl Backlog for List {
     type Held = usize;
 
     async fn take(&mut self, wait: Option<Duration>) -> Result<Taken<usize>> {
-        let (reading, context) = (self.reading.clone(), self.context.clone());
+        let reading = self.reading.clone();
         let [count, given] = [self.appetite.count, self.given].map(|number| number.to_string());
         let pop = if reading.pop_from == End::Left { "LPOP" } else { "RPOP" };
         let patience = reading.claim_after.0.as_secs_f64().to_string();
         let mut reply = self.script(&["take", &count, &given, pop, &patience]).await?;
         let (bytes, key) = (reply.0.len(), &reading.key[0]);
-        reply.array()?;
-        if let Token::Number(left) = reply.value()? {
-            context.metrics().set_gauge(LAG_EVENTS, left.unsigned_abs());
-        }
         let mut events = BatchBuilder::with_capacity(bytes);
         for _ in 0..reply.array()? {
             events.push(reply.text()?);

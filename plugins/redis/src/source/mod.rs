@@ -21,7 +21,7 @@ use list::List;
 use numbering::Numbering;
 use stream::Stream;
 
-/// A script can pass on only so many values at once.
+/// Redis serves nobody else during a read.
 const LARGEST_BATCH: usize = 7000;
 
 /// Reads a Redis stream in a consumer group, takes from a list, or subscribes to channels.

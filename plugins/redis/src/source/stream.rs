@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::{Context as _, bail};
 use flumen_engine::metrics::LAG_EVENTS;
 use flumen_engine::{Context, Result, async_trait};
 
@@ -16,6 +16,18 @@ use crate::resp::{Refusal, Request, Token};
 
 /// No entry is pending after this id, but asking for them counts as a sign of life.
 const END_OF_TIME: Id = Id(u64::MAX, u64::MAX - 2);
+
+/// A larger reply is dropped. Its entries are pending by then, and are read again in smaller parts.
+const LARGEST_READ: usize = 16 << 20;
+
+#[derive(Debug)]
+struct TooLarge;
+
+impl std::fmt::Display for TooLarge {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("a read is too large")
+    }
+}
 
 pub struct Stream {
     connection: Connection,
@@ -78,23 +90,33 @@ impl Stream {
         Ok(this)
     }
 
-    async fn read(&mut self, options: &[&str], from: &str) -> Result<Option<Entries>> {
+    async fn read(&mut self, options: &[&str], from: &str, most: usize) -> Result<Option<Entries>> {
         let Self { reading, consumer, .. } = &*self;
         let head = ["XREADGROUP", "GROUP", &reading.group, consumer];
         let request = Request::of(&[&head, options, &["STREAMS", &reading.key[0], from]].concat());
-        Entries::read(self.connection.exchange(&request).await?, &self.reading)
+        self.connection.send(&request).await?;
+        Entries::read(
+            self.connection.receive_up_to(1, most).await?.context(TooLarge)?,
+            &self.reading,
+        )
     }
 
     async fn read_pending(&mut self, after: Id, count: usize) -> Result<Option<Entries>> {
-        self.read(&["COUNT", &count.to_string()], &after.to_string()).await
+        self.read(&["COUNT", &count.to_string()], &after.to_string(), usize::MAX).await
     }
 
-    async fn read_new(&mut self, wait: Option<Duration>) -> Result<Taken<Held>> {
+    /// Reads as many entries as should fit, after the id `from`. The error may be [`TooLarge`].
+    async fn read_some(&mut self, from: &str, wait: Option<Duration>) -> Result<Option<Entries>> {
+        let most = if self.appetite.count > 1 { LARGEST_READ } else { usize::MAX };
         let count = self.appetite.count.to_string();
         let millis = wait.map(|wait| wait.as_millis().to_string());
         let mut options = vec!["COUNT", &count];
         options.extend(millis.iter().flat_map(|millis| ["BLOCK", millis]));
-        let Some(entries) = self.read(&options, ">").await? else { return Ok(Taken::Nothing) };
+        self.read(&options, from, most).await
+    }
+
+    async fn read_new(&mut self, wait: Option<Duration>) -> Result<Taken<Held>> {
+        let Some(entries) = self.read_some(">", wait).await? else { return Ok(Taken::Nothing) };
         if let (1.., last) = self.unacknowledged
             && entries.fingerprint.first <= last
         {
@@ -124,9 +146,8 @@ impl Stream {
         Taken::Events(batch, Held { read, acknowledgement })
     }
 
-    /// Notes the group's lag, and names a consumer that is gone and has entries pending.
+    /// Shows a sign of life, notes the lag, and names a consumer that is gone with entries pending.
     async fn survey(&mut self) -> Result<Option<String>> {
-        self.next_survey = Instant::now() + SIGN_OF_LIFE;
         self.read_pending(END_OF_TIME, 1).await?;
         let Reading { key, group, claim_after, .. } = &*self.reading;
         let mut request = Request::of(&["XINFO", "GROUPS", &key[0]]);
@@ -173,13 +194,8 @@ impl Stream {
         self.next_survey = Instant::now();
         Ok(())
     }
-}
 
-#[async_trait]
-impl Backlog for Stream {
-    type Held = Held;
-
-    async fn take(&mut self, wait: Option<Duration>) -> Result<Taken<Held>> {
+    async fn advance(&mut self, wait: Option<Duration>) -> Result<Taken<Held>> {
         loop {
             match std::mem::replace(&mut self.phase, Phase::New) {
                 Phase::Replay => {
@@ -197,17 +213,18 @@ impl Backlog for Stream {
                     }
                 }
                 Phase::Pending(after) => {
-                    if let Some(entries) = self.read_pending(after, self.appetite.count).await? {
+                    if let Some(entries) = self.read_some(&after.to_string(), None).await? {
                         self.phase = Phase::Pending(entries.last);
                         return self.give_as_new(entries);
                     }
                 }
                 Phase::New => {
-                    if Instant::now() >= self.next_survey
-                        && let Some(gone) = self.survey().await?
-                    {
-                        self.phase = Phase::Claim(gone);
-                        return Ok(Taken::NotYet);
+                    if Instant::now() >= self.next_survey {
+                        self.next_survey = Instant::now() + SIGN_OF_LIFE;
+                        if let Some(gone) = self.survey().await? {
+                            self.phase = Phase::Claim(gone);
+                            return Ok(Taken::NotYet);
+                        }
                     }
                     return self.read_new(wait).await;
                 }
@@ -216,6 +233,21 @@ impl Backlog for Stream {
                     self.phase = Phase::Pending(Id::default());
                 }
             }
+        }
+    }
+}
+
+#[async_trait]
+impl Backlog for Stream {
+    type Held = Held;
+
+    async fn take(&mut self, wait: Option<Duration>) -> Result<Taken<Held>> {
+        match self.advance(wait).await {
+            Err(error) if error.is::<TooLarge>() => {
+                (self.phase, self.appetite.count) = (Phase::Pending(Id::default()), 1);
+                Ok(Taken::NotYet)
+            }
+            taken => taken,
         }
     }
 
@@ -227,6 +259,6 @@ impl Backlog for Stream {
             self.unacknowledged.0 -= safe.len();
             self.numbering.forget(safe.iter().map(|held| held.read))?;
         }
-        self.read_pending(END_OF_TIME, 1).await.map(drop)
+        self.survey().await.map(drop)
     }
 }
