@@ -262,10 +262,15 @@ impl Roller {
             self.ledger.lock().announce(new)?;
         }
         self.unwritten_bytes = 0;
+        let has_handle = |file: &OpenFile| file.handle.is_some();
+        self.handles.retain(|number| self.files.get(number).is_some_and(has_handle));
         for number in std::mem::take(&mut self.unwritten) {
-            if self.files[&number].handle.is_none() {
+            let file = &self.files[&number];
+            // A file that is open in HDFS has room for a whole block set aside.
+            let stays_open = self.current.get(&file.bucket) == Some(&number);
+            if file.handle.is_none() {
                 self.make_room_for_handle();
-                self.handles.push_back(number);
+                self.handles.extend(stays_open.then_some(number));
             }
             let file = self.files.get_mut(&number).expect("every unwritten file is known");
             let handle = match file.handle.take() {
@@ -276,8 +281,7 @@ impl Roller {
                 None => self.output.open(self.ledger.lock().path(number))?,
             };
             file.write(handle.as_ref(), self.rolling.codec.as_deref(), &mut self.scratch)?;
-            // A file that is open in HDFS has room for a whole block set aside.
-            file.handle = (self.current.get(&file.bucket) == Some(&number)).then_some(handle);
+            file.handle = stays_open.then_some(handle);
         }
         self.scratch.clear();
         self.scratch.shrink_to(2 * FRAME_BYTES);
@@ -285,13 +289,17 @@ impl Roller {
     }
 
     /// A running commit may hold as many handles again, so each gets half of the cap.
+    fn most_handles(&self) -> usize {
+        (self.rolling.max_open_files / 2).max(1)
+    }
+
+    /// Whether each write would have to reopen files, so that it pays to gather all until the commit.
+    fn is_scattered(&self) -> bool {
+        self.unwritten.len() > self.most_handles()
+    }
+
     fn make_room_for_handle(&mut self) {
-        let most = (self.rolling.max_open_files / 2).max(1);
-        if self.handles.len() >= most {
-            let has_handle = |file: &OpenFile| file.handle.is_some();
-            self.handles.retain(|number| self.files.get(number).is_some_and(has_handle));
-        }
-        if self.handles.len() >= most
+        if self.handles.len() >= self.most_handles()
             && let Some(oldest) =
                 self.handles.pop_front().and_then(|number| self.files.get_mut(&number))
         {
@@ -344,7 +352,8 @@ impl Writer for Roller {
                     }
                 }
             }
-            if self.rolling.codec.is_none() || self.unwritten_bytes >= FRAME_BYTES {
+            let is_ripe = self.rolling.codec.is_none() || self.unwritten_bytes >= FRAME_BYTES;
+            if is_ripe && !self.is_scattered() {
                 self.flush()?;
             }
             Ok(outcome)
