@@ -9,6 +9,7 @@
 //! - Each segment is a stream of its own, so cutting a torn tail never gives an offset a new meaning.
 //! - A segment is removed only after a cursor and marks that lie beyond it are durable.
 
+mod appender;
 mod inspect;
 mod reader;
 mod recovery;

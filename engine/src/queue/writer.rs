@@ -12,22 +12,28 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
+use super::appender::Appender;
 use super::recovery::Recovered;
 use super::segment::{START, Segment};
 use super::{CURSOR_KEY, Message, Position, QueueLimits, Shared, WRITTEN_KEY};
 use crate::blocking;
 use crate::flow::{Marks, Parcel, Progress};
-use crate::storage::{Changes, File, Journal};
+use crate::storage::{Changes, Journal};
 use crate::task::{Backoff, finished};
 
 /// This bounds both the work of recovery and what a sink without marks gets again after a crash.
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(200);
 
+/// Less than this is not written beside a running sync, but left to the next.
+const WORTH_A_WRITE: usize = 1 << 20;
+/// Small records are gathered into pieces of about this size.
+const PIECE_BYTES: usize = 256 << 10;
+
 /// The segment that is being appended to.
 struct Active {
     /// Its length is the synced length.
     segment: Segment,
-    file: Option<Arc<dyn File>>,
+    file: Option<Arc<Appender>>,
 }
 
 /// What a finished sync has achieved.
@@ -48,7 +54,7 @@ pub struct Writer {
     /// The marks as of `synced`.
     marks: Marks,
     active: Option<Active>,
-    /// Parcels that are not yet synced, oldest first. The first `appended` of them are in the file.
+    /// Parcels that are not yet synced, oldest first. The first `appended` of them are with the file.
     parcels: VecDeque<Parcel>,
     appended: usize,
     written: Position,
@@ -60,7 +66,6 @@ pub struct Writer {
     /// Set after a failed write or sync: when to cut the segment back and write its parcels again.
     repair_due: Option<Instant>,
     backoff: Backoff,
-    scratch: Vec<u8>,
 }
 
 impl Writer {
@@ -82,7 +87,6 @@ impl Writer {
             checkpoint_due: Some(Instant::now() + CHECKPOINT_EVERY),
             repair_due: None,
             backoff: Backoff::default(),
-            scratch: Vec::new(),
         };
         writer.publish_backlog();
         writer
@@ -197,12 +201,18 @@ impl Writer {
             }
             self.active = None;
         }
-        blocking(|| self.append_waiting())
+        self.append_waiting()?;
+        match self.active.as_ref().and_then(|active| active.file.as_ref()) {
+            Some(file) if self.sync.is_some() && file.waiting_bytes() >= WORTH_A_WRITE => {
+                blocking(|| file.write())
+            }
+            _ => Ok(()),
+        }
     }
 
     fn append_waiting(&mut self) -> Result<()> {
         let storage = self.shared.context.storage();
-        self.scratch.clear();
+        let mut piece = Vec::new();
         for parcel in self.parcels.range(self.appended..) {
             self.appended += 1;
             if parcel.batch.is_empty() {
@@ -216,29 +226,24 @@ impl Writer {
             });
             let file = match file {
                 Some(file) => file,
-                None => file.insert(segment.create(storage.as_ref())?),
+                None => file.insert(Appender::new(blocking(|| segment.create(storage.as_ref()))?)),
             };
-            let before = self.scratch.len();
-            let bodies =
-                segment.encode(&parcel.batch, self.written, segment.length, &mut self.scratch);
-            self.written.offset += (self.scratch.len() - before
-                + bodies.as_ref().map_or(0, |bodies| bodies.len()))
-                as u64;
+            let before = piece.len();
+            let bodies = segment.encode(&parcel.batch, self.written, segment.length, &mut piece);
+            self.written.offset +=
+                (piece.len() - before + bodies.as_ref().map_or(0, |bodies| bodies.len())) as u64;
             self.written.events += parcel.batch.len() as u64;
-            if bodies.is_some() || self.scratch.len() >= 256 << 10 {
-                file.append(&self.scratch)?;
-                file.append(&bodies.unwrap_or_default())?;
-                self.scratch.clear();
+            if bodies.is_some() || piece.len() >= PIECE_BYTES {
+                file.push(std::mem::take(&mut piece).into());
+                file.push(bodies.unwrap_or_default());
             }
             if self.written.offset >= self.limits.segment_bytes {
                 break;
             }
         }
         if let Some(Active { file: Some(file), .. }) = &self.active {
-            file.append(&self.scratch)?;
+            file.push(piece.into());
         }
-        self.scratch.clear();
-        self.scratch.shrink_to(1 << 20);
         Ok(())
     }
 
@@ -255,14 +260,15 @@ impl Writer {
             (self.shared.clone(), self.journal.clone(), self.limits.free_bytes);
         self.sync = Some(tokio::task::spawn_blocking(move || {
             let storage = shared.context.storage();
-            file.map_or(Ok(()), |file| file.sync())?;
+            let mut synced = file.map_or(Ok(()), |file| file.sync());
             if is_new {
-                storage.sync_dir(&shared.folder)?;
+                synced = synced.and_then(|()| Ok(storage.sync_dir(&shared.folder)?));
             }
+            // It is about earlier syncs, and its marks would be lost if it were left out.
             let checkpoint = checkpoint.map_or(Ok(()), |checkpoint| {
                 checkpoint.save(&shared, &mut journal.lock().0, free_bytes)
             });
-            Ok(Synced { parcels, position, checkpoint })
+            synced.map(|()| Synced { parcels, position, checkpoint })
         }));
     }
 

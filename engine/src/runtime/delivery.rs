@@ -21,6 +21,9 @@ use crate::{Batch, Context, Refusals};
 const WINDOW_BYTES: usize = 24 << 20;
 /// From this much on, a commit starts whatever the writer's delay.
 const WORTH_A_COMMIT_BYTES: u64 = 2 << 20;
+/// Only the channel waits for a commit of events that it has synced, so such commits are kept this
+/// far apart, which leaves the disk to the syncs that senders wait for.
+const DURABLE_COMMIT_GAP: Duration = Duration::from_millis(50);
 /// Under `--once` a sink gives up at this many failures in a row, which take about three seconds.
 const MOST_FAILURES_ONCE: u32 = 6;
 /// A sink that has a standby, or may give up, counts this many vain retries in a row as a failure.
@@ -64,6 +67,7 @@ struct Window {
 struct Session {
     written: Window,
     commit_due: Option<Instant>,
+    last_commit: Option<Instant>,
     committing: Window,
     commit: Option<JoinHandle<Result<Outcome>>>,
     commit_retries: Retries,
@@ -173,7 +177,7 @@ impl Delivery {
                 let alarm = writer.alarm().filter(|_| !stopping);
                 if due || alarm.is_some_and(|alarm| alarm <= self.context.clock().now()) {
                     session.committing = std::mem::take(&mut session.written);
-                    session.commit_due = None;
+                    (session.commit_due, session.last_commit) = (None, Some(Instant::now()));
                     session.commit = Some(tokio::spawn(writer.commit()));
                 }
             }
@@ -206,7 +210,9 @@ impl Delivery {
     fn is_worth_a_commit(&self, session: &Session) -> bool {
         let (limits, Window { events, weight, .. }) =
             (self.outlet.room().limits(), &session.written);
-        *weight as u64 >= WORTH_A_COMMIT_BYTES.min(limits.memory.min(limits.bytes) / 2)
+        let worth =
+            if self.outlet.is_durable { WINDOW_BYTES as u64 / 3 } else { WORTH_A_COMMIT_BYTES };
+        *weight as u64 >= worth.min(limits.memory.min(limits.bytes) / 2)
             || (self.outlet.is_durable && *events as u64 >= limits.events / 2)
     }
 
@@ -242,7 +248,11 @@ impl Delivery {
         if session.commit_due.is_none() {
             let delay = writer.commit_delay();
             self.context.metrics().edit_activity().commit_delay = delay;
-            session.commit_due = Some(Instant::now() + delay);
+            // A writer without marks may send only when it commits.
+            let is_paced = self.outlet.is_durable && self.plan.sink.keeps_marks();
+            let paced =
+                session.last_commit.filter(|_| is_paced).map(|last| last + DURABLE_COMMIT_GAP);
+            session.commit_due = paced.max(Some(Instant::now() + delay));
         }
         Ok(())
     }
