@@ -1,4 +1,4 @@
-//! The tarball, the .deb and what its systemd unit relies on.
+//! The tarball, the .deb with what its systemd unit relies on, and the packed crates.
 
 use std::fs;
 use std::os::unix::net::UnixDatagram;
@@ -8,13 +8,15 @@ use std::time::Duration;
 use crate::support::server::run;
 use crate::support::{Project, Signal, lacks, numbered, text};
 
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
 #[test]
 fn both_packages_run_the_main_job_outside_the_checkout() {
     if lacks(&["dpkg-shlibdeps"]) {
         return;
     }
     let project = Project::new();
-    let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/build"));
+    let mut build = Command::new(format!("{ROOT}/packaging/build"));
     let built = run(build.arg(project.path("")).arg(env!("CARGO_BIN_EXE_flumen")));
     let [tarball, deb] = built.lines().collect::<Vec<_>>()[..] else { panic!("{built}") };
     let shell =
@@ -56,4 +58,39 @@ fn both_packages_run_the_main_job_outside_the_checkout() {
     agent.wait_for_log("reloaded the config");
     agent.stop();
     assert_eq!(news(), "STOPPING=1");
+}
+
+/// Runs a copy of the example plugin, which gets flumen from `source`.
+fn run_the_example(project: &Project, source: &str, patches: &str) {
+    let example = format!("{ROOT}/examples/plugin");
+    _ = fs::remove_dir_all(project.path("plugin"));
+    run(Command::new("cp").args(["-r", &example]).arg(project.path("plugin")));
+    let manifest = fs::read_to_string(format!("{example}/Cargo.toml"))
+        .unwrap()
+        .replace(r#"path = "../..""#, source)
+        .replace(r#"path = "../../engine""#, source);
+    project.write("plugin/Cargo.toml", manifest + patches);
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args("run --quiet -- agent -f agent.yaml --once --state-dir state".split(' '));
+    cargo.current_dir(project.path("plugin")).env("CARGO_TARGET_DIR", project.path("target"));
+    assert!(run(&mut cargo).contains(" delivered"));
+    assert!(!project.lines("plugin/out").is_empty());
+}
+
+#[test]
+#[ignore = "it builds the agent twice more"]
+fn a_plugin_builds_outside_the_repository_from_packed_crates_and_from_git() {
+    let project = Project::new();
+    let mut package = Command::new(env!("CARGO"));
+    package.args("package --quiet --workspace --no-verify --exclude flumen-example-*".split(' '));
+    run(package.arg("--target-dir").arg(project.path("")).current_dir(ROOT));
+    let (version, mut patches) = (env!("CARGO_PKG_VERSION"), "[patch.crates-io]\n".to_owned());
+    for file in fs::read_dir(project.path("package")).unwrap().map(|entry| entry.unwrap().path()) {
+        let name = file.file_name().unwrap().to_str().unwrap();
+        let Some(name) = name.strip_suffix(&format!("-{version}.crate")) else { continue };
+        run(Command::new("tar").arg("xf").arg(&file).current_dir(project.path("")));
+        patches += &format!("{name} = {{ path = \"../{name}-{version}\" }}\n");
+    }
+    run_the_example(&project, &format!("version = \"{version}\""), &patches);
+    run_the_example(&project, &format!("git = \"file://{ROOT}\""), "");
 }
