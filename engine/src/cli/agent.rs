@@ -58,7 +58,11 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
     crate::heap::share_among_threads();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        // Each source that follows files keeps a thread, so the usual 512 could leave none for syncs.
+        .max_blocking_threads(1 << 16)
+        .enable_all()
+        .build()?;
     let result = runtime.block_on(serve(&arguments, config, plan, options));
     // Tasks must be dropped before C libraries clean up at exit, or Kerberos aborts the process.
     // But a thread that hangs on a dead disk must not keep it alive.
