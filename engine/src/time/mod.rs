@@ -8,4 +8,4 @@ mod zone;
 pub use clock::Clock;
 pub use number::since_1970;
 pub use pattern::{DateParser, DatePattern};
-pub use zone::Zone;
+pub use zone::{NamedZone, Zone};

@@ -3,7 +3,7 @@
 use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Weekday};
 
 use super::{DatePattern, Field, MONTHS, Part, WEEKDAYS, ZoneStyle};
-use crate::time::Zone;
+use crate::time::{NamedZone, Zone};
 
 const HOUR: i32 = 3600;
 /// The abbreviations that have one meaning, with their minutes east of UTC.
@@ -46,7 +46,7 @@ struct Stated {
 #[derive(Clone, Copy)]
 enum StatedZone {
     SecondsEast(i32),
-    Named(chrono_tz::Tz),
+    Named(NamedZone),
 }
 
 impl DatePattern {
@@ -170,7 +170,7 @@ impl DateParser<'_> {
                 let in_china = own.offset().local_minus_utc() == 8 * HOUR;
                 Some(StatedZone::SecondsEast(if in_china { 8 * HOUR } else { -6 * HOUR }))
             }
-            None => name.parse().ok().map(StatedZone::Named),
+            None => NamedZone::find(name).map(StatedZone::Named),
         }
     }
 
