@@ -8,7 +8,7 @@ use flumen_net::remote::Remote;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::wire::{self, Fields, Method, Put};
 
@@ -33,6 +33,9 @@ pub struct Connection {
     /// Writes beside the reading, so that heartbeats go out whatever the owner waits for.
     _writer: JoinSet<std::io::Result<()>>,
     pub largest_frame: usize,
+    /// How long to let more arrive after a small read.
+    pub gathering: Duration,
+    next_read: Option<Instant>,
     content: Content,
 }
 
@@ -83,6 +86,8 @@ impl Connection {
             output: sender,
             _writer: writer,
             largest_frame: wire::LARGEST_FRAME,
+            gathering: Duration::ZERO,
+            next_read: None,
             content: Content::default(),
         };
         this.wait_for(wire::START).await?;
@@ -146,11 +151,16 @@ impl Connection {
 
     /// Waits for more from the broker. It may be cancelled.
     pub async fn read(&mut self) -> Result<()> {
+        if let Some(moment) = self.next_read.filter(|moment| *moment > Instant::now()) {
+            sleep_until(moment).await;
+        }
         self.buffer.drain(..std::mem::take(&mut self.used));
         self.buffer.reserve(READ_BYTES);
         let read = timeout(SILENCE, self.input.read_buf(&mut self.buffer)).await;
         let count = read.ok().context("the broker has fallen silent")?;
-        ensure!(count.context("the connection broke")? > 0, "the broker closed the connection");
+        let count = count.context("the connection broke")?;
+        ensure!(count > 0, "the broker closed the connection");
+        self.next_read = (count < READ_BYTES / 4).then(|| Instant::now() + self.gathering);
         Ok(())
     }
 

@@ -18,6 +18,9 @@ use crate::wire::{self, Put};
 
 /// How much is read on while the channel is full. A broker drops a consumer that does not read.
 const HELD_BYTES: usize = 8 << 20;
+/// The broker sends a few messages at a time, and each batch costs a sync and an acknowledgement.
+/// This is the wait for a fuller one, where `prefetch` leaves room for it.
+const GATHERING: Duration = Duration::from_millis(3);
 /// How often the broker is asked how much is left in the queue.
 const ASK_EVERY: Duration = Duration::from_secs(2);
 
@@ -121,6 +124,9 @@ impl Subscription {
             let consuming = connection
                 .call(wire::CONSUME, |out| out.raw(&[0, 0]).short(&self.queue).raw(&[0; 6]));
             consuming.await?;
+        }
+        if self.prefetch >= 1000 {
+            connection.gathering = GATHERING;
         }
         intake.context().note(format_args!("consuming the queue {}", self.queue));
         Ok(Consumer { connection, intake: intake.clone(), held: Held::default(), last_wanted })

@@ -6,7 +6,7 @@ mod writer;
 
 use std::sync::Arc;
 
-use flumen_engine::config::{Check, Invalid, count};
+use flumen_engine::config::{Check, Invalid};
 use flumen_engine::plugin::{Plugin, Sink, Writer};
 use flumen_engine::template::Template;
 use flumen_engine::{Context, Event, Result, async_trait};
@@ -45,9 +45,15 @@ struct Writing {
     body_field: String,
     /// Trims a stream to about this many entries, whether they have been read or not.
     max_length: Option<u64>,
-    /// About how many events one transaction holds.
-    #[serde(default = "count::<4000>")]
-    batch_size: usize,
+    /// About how many events one transaction holds. The default is 4000, or 32000 for `counter`.
+    batch_size: Option<usize>,
+}
+
+impl Writing {
+    /// Counts are summed first, so more events make hardly more commands.
+    fn batch_size(&self) -> usize {
+        self.batch_size.unwrap_or(if self.mode == Mode::Counter { 32_000 } else { 4000 })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -81,7 +87,7 @@ impl Plugin for Settings {
             check.value::<i64>("by")?;
         }
         for (key, is_zero) in
-            [("batchSize", writing.batch_size == 0), ("maxLength", writing.max_length == Some(0))]
+            [("batchSize", writing.batch_size() == 0), ("maxLength", writing.max_length == Some(0))]
         {
             if is_zero {
                 return Err(check.error(key, "it must be at least 1"));

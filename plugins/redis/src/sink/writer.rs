@@ -109,11 +109,11 @@ impl Writer for RedisWriter {
     }
 
     fn batch_limit(&self) -> usize {
-        self.writing.batch_size
+        self.writing.batch_size()
     }
 
     fn is_full(&self) -> bool {
-        self.round.events() >= self.writing.batch_size
+        self.round.events() >= self.writing.batch_size()
     }
 }
 
