@@ -75,6 +75,11 @@ const EXEMPT: &[(&str, &str, &str)] = &[
     ("Sources", "syslogudp", "datagrams have no order, answer or connection"),
     ("Sources", "seq", "it makes its events up"),
     ("Sources", "stress", "it makes its events up"),
+    (
+        "Sinks",
+        "binlog_mirror",
+        "it takes only the raw bytes of a binlog, and has its own test of kills",
+    ),
     ("Sinks", "logger", "it stores nothing"),
     ("Sinks", "null", "it stores nothing"),
 ];
