@@ -156,6 +156,12 @@ impl Setting {
                 settings.extend(Self::all_in(field));
                 continue;
             }
+            // A struct that has no description of its own is shown as its keys.
+            if field["properties"].is_object() && prose(field).is_empty() {
+                let below = |inner: Self| Self { key: format!("{key}.{}", inner.key), ..inner };
+                settings.extend(Self::all_in(field).into_iter().map(below));
+                continue;
+            }
             let default = match &field["default"] {
                 Value::Null | Value::Object(_) => String::new(),
                 Value::String(text) => text.clone(),
