@@ -94,6 +94,7 @@ fn run(arguments: Arguments) -> Result<()> {
         tables: Tables { included: arguments.tables, excluded: arguments.exclude_tables },
         format: arguments.format,
         includes_ddl: arguments.include_ddl.unwrap_or(arguments.format != Format::Debezium),
+        requires_rows: false,
         name: "flumen".to_owned(),
         scratch_folder: std::env::temp_dir(),
         stop: Stop { position: stop_position, time: arguments.stop_time },

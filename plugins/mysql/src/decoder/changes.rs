@@ -173,6 +173,7 @@ impl Decoder {
                 "{position}: a statement changed {subject} that cannot be captured, since its session \
                  did not have binlog_format=ROW"
             );
+            ensure!(!self.options.requires_rows, "{problem}; to go on, turn off `requireRows`");
             let mut statement = Batch::from_bodies([text]);
             statement.set_header("database", &query.database);
             statement.set_header("type", "statement");

@@ -45,6 +45,7 @@ pub struct Options {
     pub tables: Tables,
     pub format: Format,
     pub includes_ddl: bool,
+    pub requires_rows: bool,
     /// The source's name.
     pub name: String,
     /// Where a large transaction may wait for its outcome.

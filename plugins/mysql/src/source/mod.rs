@@ -44,6 +44,10 @@ struct MysqlBinlog {
     format: Shape,
     /// Whether DDL makes events. The default is true, but false with `debezium`.
     include_ddl: Option<bool>,
+    /// Whether a change that is logged as a statement, with no rows, stops the source. Otherwise
+    /// the statement becomes a dead letter.
+    #[serde(default)]
+    require_rows: bool,
     /// Starts with the transaction at this place, such as `binlog.000002:812`.
     start_position: Option<String>,
     /// Starts with the transactions that are not in this GTID set, of MySQL's kind or MariaDB's.
@@ -94,7 +98,14 @@ impl Plugin for MysqlBinlog {
         };
         let includes_ddl = self.include_ddl.unwrap_or(format != Format::Debezium);
         let name = check.name().to_owned();
-        let options = Options { tables, format, includes_ddl, name, ..Options::default() };
+        let options = Options {
+            tables,
+            format,
+            includes_ddl,
+            requires_rows: self.require_rows,
+            name,
+            ..Options::default()
+        };
         Ok(Box::new(Capture { feed, options, start }))
     }
 }
