@@ -36,11 +36,9 @@ fn kills_leave_rows_and_counts_exact() {
 
 /// An agent that has stored the views up to 10 through a proxy.
 fn behind_proxy(database: &Database, settings: &str) -> (Proxy, Process) {
-    let proxy = Proxy::to(database.port());
-    let url =
-        database.url().replace(&format!(":{}/", database.port()), &format!(":{}/", proxy.port));
+    let proxy = Proxy::to(database);
     database.query(VIEW_TABLES);
-    database.configure_with(&url, "memory", &format!("{VIEWS}, {settings}"));
+    database.configure_with(&proxy.url, "memory", &format!("{VIEWS}, {settings}"));
     database.send_views(0..10);
     let agent = database.project.start(RUN);
     wait_for_views(database, 10);
@@ -69,14 +67,14 @@ fn wait_for_waiter(database: &Database) {
 fn a_commit_that_arrives_after_its_connection_or_its_agent_has_gone_counts_once() {
     for database in each(&SERVERS) {
         let (proxy, agent) = behind_proxy(&database, "");
-        let mut commit = proxy.hold_commit(|| database.send_views(10..20));
+        let mut commit = proxy.hold("COMMIT", || database.send_views(10..20));
         commit.cut_off_client();
         wait_for_waiter(&database);
         commit.deliver();
         agent.wait_for_log("working again");
         database.assert_views(20);
 
-        let mut commit = proxy.hold_commit(|| database.send_views(20..30));
+        let mut commit = proxy.hold("COMMIT", || database.send_views(20..30));
         agent.kill();
         let agent = database.project.start(RUN);
         wait_for_waiter(&database);
@@ -92,7 +90,7 @@ fn a_commit_that_arrives_after_its_connection_or_its_agent_has_gone_counts_once(
 fn a_transaction_that_hangs_is_given_up_by_both_sides() {
     for database in each(&[Kind::MariaDb, Kind::Postgres]) {
         let (proxy, agent) = behind_proxy(&database, "timeout: 2s");
-        let _open = proxy.hold_commit(|| database.send_views(10..20));
+        let _open = proxy.hold("COMMIT", || database.send_views(10..20));
         agent.wait_for_log("has not answered in 2s");
         wait_for_views(&database, 20);
         database.assert_views(20);

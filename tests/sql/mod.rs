@@ -1,9 +1,13 @@
 //! The `sql` sink, on SQLite, MariaDB, MySQL and PostgreSQL.
 
+#[cfg(feature = "redis")]
+mod article_views;
 mod crashes;
 pub mod databases;
 mod mapping;
 mod proxy;
+#[cfg(feature = "mysql")]
+mod sync;
 
 use std::ops::Range;
 

@@ -8,5 +8,6 @@ mod mapping;
 mod search;
 mod session;
 mod sink;
+mod sync;
 mod value;
 mod writer;

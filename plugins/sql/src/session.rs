@@ -35,8 +35,10 @@ enum State {
 
 pub struct Session {
     pub database: Database,
-    /// The sink's rows in the table of marks, with those of the open transaction.
+    /// The sink's rows in the table of marks.
     pub entries: HashMap<String, String>,
+    /// Changes to those rows that go out with the next commit.
+    pub notes: Changes,
     pub sink: String,
     marks: Shape,
     state: State,
@@ -56,10 +58,11 @@ impl Session {
         }
         let table = database.table(table).await?;
         let columns = ["sink", "name", "value"].into_iter().map(|name| table.column(name));
-        let marks = Shape { columns: columns.collect::<Result<_>>()?, table, key: 2, sums: 0 };
+        let marks = Shape::new(table.clone(), columns.collect::<Result<_>>()?, 2);
         let mut session = Self {
             database,
             entries: HashMap::new(),
+            notes: Changes::default(),
             sink: sink.to_owned(),
             marks,
             state: State::Open,
@@ -101,7 +104,9 @@ impl Session {
     }
 
     /// Commits the open transaction together with `changes`.
-    pub async fn commit(&mut self, changes: Changes) -> Result<()> {
+    pub async fn commit(&mut self, later: Changes) -> Result<()> {
+        let mut changes = std::mem::take(&mut self.notes);
+        changes.append(later);
         if self.state == State::Idle && changes.is_empty() {
             return Ok(());
         }

@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use crate::database::{Address, Name};
 use crate::mapping::{Mapping, TableSettings};
+use crate::sync::Copies;
 use crate::writer::{Plan, SqlWriter};
 
 const LONGEST_ID: usize = 100;
@@ -18,7 +19,7 @@ const LONGEST_ID: usize = 100;
 /// Writes events to tables of SQLite, MySQL, MariaDB or PostgreSQL.
 ///
 /// Marks are committed with the rows, so rows and counts are exact after a crash. An event that the
-/// database refuses becomes a dead letter.
+/// database refuses becomes a dead letter. With `sync`, it keeps copies of MySQL's tables instead.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Settings {
@@ -26,9 +27,14 @@ struct Settings {
     address: Address,
     /// Statements to run on each new connection, such as `CREATE TABLE IF NOT EXISTS`.
     setup: Option<Text>,
-    // This stands for each table in the reference.
+    /// The tables that get a row of each event. YAML needs no list.
+    #[serde(rename = "tables")]
+    _names: Option<String>,
+    // `Mapping` reads these keys. They stand here for the reference.
     #[serde(default, rename = "tables.<table>")]
     _tables: TableSettings,
+    #[serde(default)]
+    sync: Copies,
     /// The table that holds the marks. It is created if it is absent.
     #[serde(default = "marks_table")]
     marks_table: String,
@@ -56,8 +62,14 @@ impl Plugin for Settings {
     const NAMES: &[&str] = &["sql"];
 
     fn build(self, check: &mut Check<'_>) -> Result<Box<dyn Sink>, Invalid> {
+        let job = match check.has("sync") {
+            true if self.address.is_sqlite() => {
+                Err(check.error("url", "a sync needs MySQL or PostgreSQL"))
+            }
+            true => self.sync.build(check),
+            false => Mapping::build(check),
+        };
         let server = self.address.build(check);
-        let job = Mapping::build(check);
         if self.timeout.0.is_zero() {
             return Err(check.error("timeout", "it must be more than 0"));
         }

@@ -67,6 +67,10 @@ impl<'a> Value<'a> {
 }
 
 impl Cells {
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
     pub fn truncate(&mut self, length: usize) {
         self.ends.truncate(length);
         self.bytes.truncate(self.ends.last().map_or(0, |(_, end)| *end));

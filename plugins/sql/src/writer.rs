@@ -88,6 +88,11 @@ impl Writer for SqlWriter {
         Ok(Outcome { refused: worker.write(session, marks, batches).await?, retry: Vec::new() })
     }
 
+    /// The connection is idle while the server syncs, so a backlog goes in fewer, larger commits.
+    fn commit_delay(&self) -> Duration {
+        Duration::from_millis(10)
+    }
+
     fn commit(&mut self) -> Commit {
         // The session is taken at once, or a later write could slip in without its marks.
         let taken = self

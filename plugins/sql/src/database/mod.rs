@@ -64,6 +64,9 @@ pub trait Dialect: Send {
         Ok(false)
     }
 
+    /// Drops prepared statements that would keep the old types of a table that has changed.
+    fn forget_statements(&mut self) {}
+
     /// The most bytes that one statement's values may take.
     fn largest_statement(&self) -> usize {
         1_000_000_000
@@ -79,6 +82,9 @@ pub struct Syntax {
     pub is_mysql: bool,
     pub begin: &'static str,
     pub commit: &'static str,
+    /// Stop and resume the checks and cascades of foreign keys, where the user may.
+    pub links_off: &'static str,
+    pub links_on: &'static str,
     /// What makes a `SELECT` lock its rows.
     pub locking: &'static str,
     /// What stands between an `INSERT`'s columns and its rows.
@@ -103,6 +109,9 @@ pub struct Database {
 }
 
 impl Address {
+    pub fn is_sqlite(&self) -> bool {
+        self.url.to_lowercase().starts_with("sqlite:")
+    }
     pub fn build(self, check: &mut Check<'_>) -> Result<Box<dyn Server>, Invalid> {
         let (scheme, rest) = self.url.split_once(':').unwrap_or_default();
         let rest = rest.to_owned();
@@ -123,6 +132,15 @@ impl Database {
 
     pub async fn run(&mut self, script: &str) -> Result<()> {
         within(self.timeout, self.dialect.run(script)).await
+    }
+
+    /// For statements that may take hours. TCP keep-alives notice a server that is gone.
+    pub async fn run_at_length(&mut self, script: &str) -> Result<()> {
+        self.dialect.run(script).await
+    }
+
+    pub fn forget_statements(&mut self) {
+        self.dialect.forget_statements();
     }
 
     pub async fn query(&mut self, sql: &str, values: &[&str]) -> Result<Vec<Vec<String>>> {

@@ -21,6 +21,8 @@ static SYNTAX: Syntax = Syntax {
     // There is no limit for idle transactions alone.
     begin: "SET SESSION wait_timeout = @flumen_timeout; START TRANSACTION",
     commit: "COMMIT AND NO CHAIN NO RELEASE; SET SESSION wait_timeout = 31536000",
+    links_off: "SET foreign_key_checks = 0",
+    links_on: "SET foreign_key_checks = 1",
     locking: " FOR UPDATE",
     values: "VALUES",
     traits: "SELECT IF(e.transactions = 'NO', '0', '1'), IF(EXISTS (
@@ -55,6 +57,8 @@ const BINARY_TYPES: [&str; 8] =
 const ROW_ERRORS: [u16; 8] = [1118, 1265, 1300, 1366, 1526, 3819, 3854, 3988];
 /// What an upsert's guard gives for a row that clashes on another key than its own.
 const SUBQUERY_HAS_ROWS: u16 = 1242;
+/// MariaDB's error for a table that has used up its `AUTO_INCREMENT`.
+const OUT_OF_NUMBERS: u16 = 167;
 
 struct Connection {
     conn: Conn,
@@ -183,6 +187,7 @@ fn classify(error: Error) -> anyhow::Error {
         SUBQUERY_HAS_ROWS => {
             Refused("another row has the same value in a unique key".into()).into()
         }
+        OUT_OF_NUMBERS => anyhow!("{error}"),
         code if is_about_row || ROW_ERRORS.contains(&code) => Refused(error.message).into(),
         _ => anyhow!("{error}"),
     }

@@ -11,6 +11,7 @@ use flumen_engine::{Result, async_trait};
 use futures_util::{SinkExt, TryStreamExt};
 use tokio::task::AbortHandle;
 use tokio_postgres::config::SslMode;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config, Error, NoTls, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -27,6 +28,16 @@ macro_rules! relation {
     };
 }
 
+macro_rules! replication_role {
+    ($role:literal) => {
+        concat!(
+            "DO $$ BEGIN SET LOCAL session_replication_role = ",
+            $role,
+            "; EXCEPTION WHEN insufficient_privilege THEN END $$"
+        )
+    };
+}
+
 static SYNTAX: Syntax = Syntax {
     quote: '"',
     numbers_values: true,
@@ -34,6 +45,8 @@ static SYNTAX: Syntax = Syntax {
     // A constraint that waited for the commit would fail all rows for the fault of one.
     begin: "BEGIN; SET CONSTRAINTS ALL IMMEDIATE",
     commit: "COMMIT",
+    links_off: replication_role!("replica"),
+    links_on: replication_role!("origin"),
     locking: " FOR UPDATE",
     values: "OVERRIDING SYSTEM VALUE VALUES",
     traits: concat!(
@@ -204,6 +217,10 @@ impl Dialect for Connection {
         copy.finish().await.map_err(classify)?;
         Ok(true)
     }
+
+    fn forget_statements(&mut self) {
+        self.statements.clear();
+    }
 }
 
 /// A row in the text format of `COPY`.
@@ -233,11 +250,14 @@ fn write_line(row: &[Value<'_>], out: &mut Vec<u8>) {
     }
 }
 
+fn is_about_row(state: &SqlState) -> bool {
+    ROW_ERRORS.iter().any(|start| state.code().starts_with(start))
+        && *state != SqlState::SEQUENCE_GENERATOR_LIMIT_EXCEEDED
+}
+
 fn classify(error: Error) -> anyhow::Error {
     match (error.as_db_error(), error.source()) {
-        (Some(error), _)
-            if ROW_ERRORS.iter().any(|start| error.code().code().starts_with(start)) =>
-        {
+        (Some(error), _) if is_about_row(error.code()) => {
             Refused(error.message().to_owned()).into()
         }
         (Some(error), _) => anyhow!("{} ({})", error.message(), error.code().code()),

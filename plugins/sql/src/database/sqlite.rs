@@ -27,11 +27,11 @@ static SYNTAX: Syntax = Syntax {
     is_mysql: false,
     begin: "BEGIN IMMEDIATE",
     commit: "COMMIT",
+    links_off: "",
+    links_on: "",
     locking: "",
     values: "VALUES",
-    traits: "SELECT '1', CAST(EXISTS (SELECT 1 FROM sqlite_schema s, pragma_foreign_key_list(s.name) f
-               WHERE s.type = 'table' AND t.name COLLATE NOCASE IN (s.name, f.\"table\")) AS TEXT), '0'
-             FROM pragma_table_list(?2) t WHERE ?1 IN ('', t.schema)",
+    traits: "SELECT '1', '0', '0' FROM pragma_table_list(?2) WHERE ?1 IN ('', schema)",
     columns: "SELECT name, type, CAST(\"notnull\" AND dflt_value IS NULL
                 AND NOT (pk AND type LIKE 'integer') AS TEXT), CAST(hidden > 0 AS TEXT)
               FROM pragma_table_xinfo(?2) ORDER BY cid",

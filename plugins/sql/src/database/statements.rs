@@ -23,6 +23,8 @@ pub struct Shape {
     pub key: usize,
     /// How many columns are added to what a row holds.
     pub sums: usize,
+    /// Whether keys that only a collation takes for the same, such as `a` and `A`, are refused.
+    pub is_key_exact: bool,
 }
 
 /// A statement that is being written.
@@ -38,6 +40,10 @@ pub(super) fn size(values: &[Value<'_>]) -> usize {
 }
 
 impl Shape {
+    pub fn new(table: Arc<Table>, columns: Vec<usize>, key: usize) -> Self {
+        Self { table, columns, key, sums: 0, is_key_exact: false }
+    }
+
     fn names(&self) -> Vec<&str> {
         self.columns.iter().map(|column| self.table.columns[*column].quoted.as_str()).collect()
     }
@@ -46,9 +52,12 @@ impl Shape {
     fn on_conflict(&self, syntax: &Syntax) -> String {
         let (names, mut changes) = (self.names(), Vec::new());
         let Some(first) = names[..self.key].first() else { return String::new() };
-        if syntax.is_mysql && self.table.keys.len() > 1 {
+        if syntax.is_mysql && (self.table.keys.len() > 1 || self.is_key_exact) {
             // MySQL would change another row that clashes on another key. The subquery fails instead.
-            let same = names[..self.key].iter().map(|name| format!("{name} = VALUES({name})"));
+            let same = names[..self.key].iter().map(|name| match self.is_key_exact {
+                true => format!("CAST({name} AS BINARY) = CAST(VALUES({name}) AS BINARY)"),
+                false => format!("{name} = VALUES({name})"),
+            });
             let same = same.collect::<Vec<_>>().join(" AND ");
             changes.push(format!(
                 "{first} = IF({same}, {first}, (SELECT NULL UNION ALL SELECT NULL))"
@@ -148,6 +157,21 @@ impl Database {
             sql.text + ")"
         });
         sent.await.with_context(|| format!("cannot delete from {}", shape.table.name))
+    }
+
+    /// Sets the shape's columns in one row, and says whether it is there. The row's old key follows
+    /// their values.
+    pub async fn update(&mut self, shape: &Shape, values: &[Value<'_>]) -> Result<bool> {
+        let names = shape.names();
+        // An identity column may not be set, even to what it holds.
+        let kept = if values[..shape.key] == values[names.len()..] { shape.key } else { 0 };
+        let kept = kept.min(names.len() - 1);
+        let mut sql = Sql::new(self.syntax, &format!("UPDATE {} SET ", shape.table.quoted));
+        sql.equations(&names[kept..], ", ");
+        sql.push(" WHERE ");
+        sql.equations(&names[..shape.key], " AND ");
+        let matched = self.execute(&sql.text, &values[kept..]).await;
+        Ok(matched.with_context(|| format!("cannot update {}", shape.table.name))? > 0)
     }
 
     /// The shape's other columns, of the rows whose first `key.len()` columns hold `key`.

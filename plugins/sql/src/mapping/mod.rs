@@ -62,7 +62,7 @@ impl Mapping {
         }
         if tables.is_empty() {
             return Err(
-                check.error("tables", "set `tables.<table>.columns.<column>`, or `sync.database`")
+                check.error("tables", "list the tables, as in `tables = views`, and set `tables.<table>.columns.<column>`")
             );
         }
         Ok(Box::new(Self { tables: tables.into_iter().collect::<Result<_, _>>()?, paths }))
@@ -135,7 +135,7 @@ impl Job for Mapping {
                     column.name
                 );
             }
-            let shape = Shape { table, columns, key: *key, sums: *sums };
+            let shape = Shape { sums: *sums, ..Shape::new(table, columns, *key) };
             targets.push(Target { shape, sources: sources.clone() });
         }
         Ok(Box::new(Mapper { targets, paths: self.paths.clone() }))

@@ -47,7 +47,7 @@ impl Target {
         scratch: &mut String,
         cells: &mut Cells,
     ) -> Result<(), String> {
-        let Shape { table, columns, key, sums } = &self.shape;
+        let Shape { table, columns, key, sums, .. } = &self.shape;
         for (index, (source, column)) in self.sources.iter().zip(columns).enumerate() {
             let column = &table.columns[*column];
             let fault = |problem| format!("the column {}.{} {problem}", table.name, column.name);

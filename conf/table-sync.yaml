@@ -1,0 +1,21 @@
+# Keeps a copy of the database `shop` on another server, which may be MySQL, MariaDB or PostgreSQL.
+#   flumen agent -f conf/table-sync.yaml -DSOURCE_URL=mysql://user:password@host -DTARGET_URL=mysql://user:password@other/shop
+a1:
+  sources:
+    shop:
+      type: mysql_binlog
+      url: ${SOURCE_URL}
+      tables: [shop.*]
+      snapshot: true
+      requireRows: true
+      channels: [changes]
+  channels:
+    changes: {type: memory}
+  sinks:
+    copy:
+      type: sql
+      channel: changes
+      url: ${TARGET_URL}
+      sync:
+        database: shop
+        rename: {item: products}
