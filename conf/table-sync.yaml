@@ -4,7 +4,7 @@ a1:
   sources:
     shop:
       type: mysql_binlog
-      url: ${SOURCE_URL}
+      url: ${SOURCE_URL:-mysql://flumen@127.0.0.1:3306}
       tables: [shop.*]
       snapshot: true
       requireRows: true
@@ -15,7 +15,7 @@ a1:
     copy:
       type: sql
       channel: changes
-      url: ${TARGET_URL}
+      url: ${TARGET_URL:-mysql://flumen@127.0.0.1:3307/shop}
       sync:
         database: shop
         rename: {item: products}

@@ -19,7 +19,7 @@ fn values_arrive_as_they_are() {
             _ => ("datetime", "lower(hex(note))"),
         };
         let line = serde_json::json!({
-            "id": i64::MAX, "user": {"note": TEXT}, "ok": true, "at": "2027-01-02T03:04:05+02:00", "tags": [1]
+            "id": i64::MAX, "user": {"note": TEXT}, "ok": true, "at": "2027-01-02T03:04:05+02:00", "tags": "1"
         });
         let lines = [&line.to_string(), r#"{"id": -1, "user": {"note": ""}, "ok": null}"#];
         database.configure(&format!(
@@ -34,7 +34,7 @@ fn values_arrive_as_they_are() {
             database.project.succeed(ONCE);
         }
         let full = format!(
-            "{}\t{}\t1\t2027-01-02 01:04:05\t[1]\tshop\tshop!\t{}",
+            "{}\t{}\t1\t2027-01-02 01:04:05\t\"1\"\tshop\tshop!\t{}",
             i64::MAX,
             hex(TEXT.as_bytes()),
             hex(lines[0].as_bytes())
@@ -89,6 +89,7 @@ fn a_refused_event_is_a_dead_letter_alone_and_reaches_no_table() {
             r#"{"n":1,"article":"banned"}"#,
             r#"{"n":1}"#,
             r#"{"article":"a1"}"#,
+            r#"{"n":1.6,"article":"a1"}"#,
             "no JSON",
         ];
         if database.kind != Kind::Sqlite {
@@ -136,6 +137,17 @@ fn an_upsert_never_changes_the_row_of_another_key() {
             database.query("SELECT * FROM users ORDER BY id"),
             ["1\ta@x\tAnn", "3\td@x\tDee"]
         );
+    }
+}
+
+#[test]
+fn a_key_of_zero_stays_zero() {
+    for database in each(&[Kind::MariaDb, Kind::MySql]) {
+        database.query("CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY)");
+        database.configure("tables.t: {key: id, columns.id: body}");
+        database.send(&["0"]);
+        database.project.succeed(ONCE);
+        assert_eq!(database.query("SELECT id FROM t"), ["0"]);
     }
 }
 

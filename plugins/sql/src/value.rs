@@ -90,6 +90,10 @@ impl Cells {
         values.collect()
     }
 
+    pub fn last_bytes(&self) -> &[u8] {
+        &self.bytes[self.ends.iter().nth_back(1).map_or(0, |(_, end)| *end)..]
+    }
+
     pub fn last_is_null(&self) -> bool {
         matches!(self.ends.last(), Some((Tag::Null, _)))
     }

@@ -145,3 +145,37 @@ fn changes_whose_rows_the_log_lacks_stop_the_sync() {
         pair.wait_for("SELECT doc -> '$[0]' FROM t", &["1"]);
     }
 }
+
+#[test]
+fn statements_that_would_do_otherwise_to_the_copy_stop_the_sync() {
+    for (target, statement, cause) in [
+        (Kind::MariaDb, "ALTER TABLE t MODIFY at timestamp NULL", "depends on the time zone"),
+        (Kind::MariaDb, "ALTER TABLE t ADD n bigint DEFAULT unix_timestamp()", "its default gives"),
+        (Kind::MariaDb, "CREATE TABLE U (id int)", "must name `U` too"),
+        (
+            Kind::Postgres,
+            "ALTER IGNORE TABLE t ADD UNIQUE (at)",
+            "only MySQL and MariaDB can run it",
+        ),
+    ] {
+        let Some(pair) = Pair::new(Kind::MariaDb, target) else { continue };
+        pair.source
+            .query(&format!("CREATE TABLE t (id int PRIMARY KEY, at datetime); {statement}"));
+        if target == Kind::Postgres {
+            pair.target.query("CREATE TABLE t (id int PRIMARY KEY, at timestamp)");
+        }
+        pair.configure("rename.u: v");
+        pair.stop_for(cause);
+    }
+}
+
+#[test]
+fn a_row_that_came_and_went_deletes_none_that_the_copy_takes_for_it() {
+    let Some(pair) = Pair::new(Kind::MariaDb, Kind::MariaDb) else { return };
+    pair.source.query("ALTER DATABASE COLLATE utf8mb4_bin; CREATE TABLE t (k varchar(9) PRIMARY KEY); INSERT t VALUES ('a')");
+    pair.configure("");
+    pair.target.project.succeed(ONCE);
+    pair.source.query("BEGIN; INSERT t VALUES ('A'); DELETE FROM t WHERE k = 'A'; COMMIT");
+    pair.target.project.succeed(ONCE);
+    assert_eq!(pair.target.query("SELECT * FROM t"), ["a"]);
+}

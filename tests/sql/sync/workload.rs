@@ -71,7 +71,10 @@ fn statement(random: &mut Rng) -> String {
             "INSERT IGNORE parent VALUES ({one}, 0); INSERT IGNORE child VALUES ({other}, {one})"
         ),
         18 => format!("UPDATE IGNORE parent SET id = {other}, n = n + 1 WHERE id = {one}"),
-        19 => format!("DELETE FROM parent WHERE id = {one}"),
+        19 if other < 20 => format!("DELETE FROM parent WHERE id = {one}"),
+        19 => format!(
+            "SET foreign_key_checks = 0; REPLACE parent VALUES ({one}, 9); SET foreign_key_checks = 1"
+        ),
         20 => format!("INSERT log VALUES ({one}), ({one})"),
         21 if one == 0 => "TRUNCATE log".to_owned(),
         21 if one == 1 => {

@@ -176,6 +176,8 @@ pub struct Rows<'a> {
     pub is_compressed: bool,
     /// Whether JSON columns may hold what changed in place of the document.
     pub is_partial: bool,
+    /// Whether its session had `foreign_key_checks = 0`, so that nothing has cascaded.
+    pub ignores_foreign_keys: bool,
     pub images: &'a [u8],
 }
 
@@ -192,7 +194,7 @@ impl<'a> Rows<'a> {
     pub fn read(event_kind: u8, body: &'a [u8]) -> Result<Self> {
         let operation = Self::operation_of(event_kind).context("the event holds no rows")?;
         let mut body = Reader(body);
-        let (table_id, _flags) = (body.uint(6)?, body.uint(2)?);
+        let (table_id, flags) = (body.uint(6)?, body.uint(2)?);
         if matches!(event_kind, 30..=39 | 169..) {
             let extra = body.uint(2)?;
             body.take(extra.saturating_sub(2))?;
@@ -210,6 +212,7 @@ impl<'a> Rows<'a> {
             present,
             is_compressed,
             is_partial,
+            ignores_foreign_keys: flags & 2 != 0,
             images: body.0,
         })
     }

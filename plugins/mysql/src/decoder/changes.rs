@@ -67,6 +67,7 @@ impl Decoder {
             rows.columns == plan.fields.len() as u64,
             "it does not have the columns of its table map"
         );
+        self.writer.set_ignores_foreign_keys(rows.ignores_foreign_keys);
         let mut rest = Reader(rows.images);
         // A minimal image of a row that has only defaults takes no bytes.
         let mut is_blank =

@@ -76,6 +76,7 @@ pub struct Writer {
     stamp: Vec<u8>,
     timestamp: String,
     now: i64,
+    ignores_foreign_keys: bool,
     /// What the headers of the last event were made from.
     last: Option<(Arc<Plan>, Operation, i64)>,
     body: Vec<u8>,
@@ -103,6 +104,7 @@ impl Writer {
             stamp: Vec::new(),
             timestamp: String::new(),
             now: 0,
+            ignores_foreign_keys: false,
             last: None,
             body: Vec::new(),
             key: Vec::new(),
@@ -117,6 +119,13 @@ impl Writer {
     pub fn commit_mut(&mut self) -> &mut Commit {
         self.stamp.clear();
         &mut self.commit
+    }
+
+    /// Says whether the session of the next rows had turned off foreign keys.
+    pub fn set_ignores_foreign_keys(&mut self, ignores: bool) {
+        if std::mem::replace(&mut self.ignores_foreign_keys, ignores) != ignores {
+            self.last = None;
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -219,7 +228,8 @@ impl Writer {
             let headers =
                 headers(&plan.name.0, Some(&plan.name.1), type_of(row.operation), &self.timestamp);
             let key_names = plan.key_names.as_deref().map(|names| ("keyColumns", names));
-            self.batch.push_with_headers(headers.chain(key_names), write)
+            let unchecked = self.ignores_foreign_keys.then_some(("foreignKeyChecks", "0"));
+            self.batch.push_with_headers(headers.chain(key_names).chain(unchecked), write)
         };
         if !plan.key.is_empty() {
             event.header("key", key);

@@ -82,8 +82,9 @@ pub struct Syntax {
     pub is_mysql: bool,
     pub begin: &'static str,
     pub commit: &'static str,
-    /// Stop and resume the checks and cascades of foreign keys, where the user may.
+    /// Stop and resume the checks and cascades of foreign keys.
     pub links_off: &'static str,
+    pub links_off_if_allowed: &'static str,
     pub links_on: &'static str,
     /// What makes a `SELECT` lock its rows.
     pub locking: &'static str,

@@ -22,19 +22,27 @@ static SYNTAX: Syntax = Syntax {
     begin: "SET SESSION wait_timeout = @flumen_timeout; START TRANSACTION",
     commit: "COMMIT AND NO CHAIN NO RELEASE; SET SESSION wait_timeout = 31536000",
     links_off: "SET foreign_key_checks = 0",
+    links_off_if_allowed: "SET foreign_key_checks = 0",
     links_on: "SET foreign_key_checks = 1",
     locking: " FOR UPDATE",
     values: "VALUES",
     traits: "SELECT IF(e.transactions = 'NO', '0', '1'), IF(EXISTS (
                SELECT 1 FROM information_schema.referential_constraints r
                WHERE r.constraint_schema = t.table_schema
-               AND t.table_name IN (r.table_name, r.referenced_table_name)), '1', '0'), '0'
+               AND t.table_name IN (r.table_name, r.referenced_table_name)), '1', '0'), IF(EXISTS (
+               SELECT 1 FROM information_schema.referential_constraints r
+               WHERE r.constraint_schema = t.table_schema AND r.table_name = t.table_name
+               AND (r.delete_rule IN ('CASCADE', 'SET NULL') OR r.update_rule IN ('CASCADE', 'SET NULL'))), '1', '0'), '0'
              FROM information_schema.tables t LEFT JOIN information_schema.engines e ON e.engine = t.engine
              WHERE t.table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND t.table_name = ?",
-    columns: "SELECT column_name, data_type,
+    // To MariaDB, JSON is text with a check.
+    columns: "SELECT column_name, IF(FALSE /*M!100322 OR data_type = 'longtext' AND EXISTS (
+                  SELECT 1 FROM information_schema.check_constraints k
+                  WHERE k.constraint_schema = c.table_schema AND k.table_name = c.table_name
+                  AND k.constraint_name = c.column_name AND k.check_clause LIKE 'json_valid(%') */, 'json', data_type),
                 IF(is_nullable = 'NO' AND column_default IS NULL AND extra = '' AND data_type <> 'enum', '1', '0'),
                 IF(extra LIKE '%VIRTUAL GENERATED%' OR extra LIKE '%STORED GENERATED%', '1', '0')
-              FROM information_schema.columns
+              FROM information_schema.columns c
               WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND table_name = ? ORDER BY ordinal_position",
     keys: "SELECT index_name, COALESCE(column_name, '') FROM information_schema.statistics
            WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND table_name = ? AND non_unique = 0
@@ -128,10 +136,11 @@ impl Server for Opts {
     async fn connect(&self, timeout: Duration) -> Result<Box<dyn Dialect>> {
         let place = || format!("cannot connect to {}:{}", self.ip_or_hostname(), self.tcp_port());
         let mut conn = Conn::new(self.clone()).await.map_err(classify).with_context(place)?;
-        // Unless it is strict, the server cuts a value to fit its column.
+        // In other modes, the server cuts a value to fit its column, and gives a key of 0 a new number.
         let settings = format!(
             "SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00', wait_timeout = 31536000,
-             sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES'), @flumen_timeout = {}",
+             sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'),
+             @flumen_timeout = {}",
             timeout.as_secs().max(1)
         );
         conn.query_drop(settings).await.map_err(classify)?;

@@ -45,12 +45,15 @@ static SYNTAX: Syntax = Syntax {
     // A constraint that waited for the commit would fail all rows for the fault of one.
     begin: "BEGIN; SET CONSTRAINTS ALL IMMEDIATE",
     commit: "COMMIT",
-    links_off: replication_role!("replica"),
+    links_off: "SET LOCAL session_replication_role = replica",
+    links_off_if_allowed: replication_role!("replica"),
     links_on: replication_role!("origin"),
     locking: " FOR UPDATE",
     values: "OVERRIDING SYSTEM VALUE VALUES",
     traits: concat!(
         "SELECT '1', EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND c.oid IN (conrelid, confrelid))::text,
+           EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid
+             AND (confdeltype IN ('c', 'n') OR confupdtype IN ('c', 'n')))::text,
            (relkind IN ('r', 'p') AND NOT relhasrules AND NOT relrowsecurity)::text
          FROM pg_class c WHERE c.oid = ",
         relation!()

@@ -28,10 +28,11 @@ static SYNTAX: Syntax = Syntax {
     begin: "BEGIN IMMEDIATE",
     commit: "COMMIT",
     links_off: "",
+    links_off_if_allowed: "",
     links_on: "",
     locking: "",
     values: "VALUES",
-    traits: "SELECT '1', '0', '0' FROM pragma_table_list(?2) WHERE ?1 IN ('', schema)",
+    traits: "SELECT '1', '0', '0', '0' FROM pragma_table_list(?2) WHERE ?1 IN ('', schema)",
     columns: "SELECT name, type, CAST(\"notnull\" AND dflt_value IS NULL
                 AND NOT (pk AND type LIKE 'integer') AS TEXT), CAST(hidden > 0 AS TEXT)
               FROM pragma_table_xinfo(?2) ORDER BY cid",

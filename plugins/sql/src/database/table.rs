@@ -23,9 +23,11 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The columns of each unique key, the primary one first. From rows of an index and a column.
     pub keys: Vec<Vec<usize>>,
-    /// Whether a foreign key leads to it or from it. This and the next come from one row, after
+    /// Whether a foreign key leads to it or from it. This and the rest come from one row, after
     /// whether the table has transactions.
     pub is_linked: bool,
+    /// Whether a foreign key of its own changes its rows.
+    pub cascades: bool,
     /// Whether a bulk load does to it what `INSERT` would.
     pub is_loadable: bool,
 }
@@ -34,6 +36,8 @@ pub struct Table {
 pub struct Column {
     pub name: String,
     pub quoted: String,
+    /// Its type, in lower case.
+    pub declared: String,
     pub kind: Kind,
     /// Whether it has no default and cannot be null.
     pub is_required: bool,
@@ -99,7 +103,8 @@ impl Database {
         let (syntax, names) = (self.syntax, [name.schema.as_str(), &name.table]);
         let is_set = |flag: &String| matches!(flag.as_str(), "1" | "true");
         let traits = self.query(syntax.traits, &names).await?;
-        let Some([has_transactions, is_linked, is_loadable]) = traits.first().map(Vec::as_slice)
+        let Some([has_transactions, is_linked, cascades, is_loadable]) =
+            traits.first().map(Vec::as_slice)
         else {
             return Ok(None);
         };
@@ -110,6 +115,7 @@ impl Database {
             columns: Vec::new(),
             keys: Vec::new(),
             is_linked: is_set(is_linked),
+            cascades: is_set(cascades),
             is_loadable: is_set(is_loadable),
         };
         for row in self.query(syntax.columns, &names).await? {
@@ -119,6 +125,7 @@ impl Database {
             table.columns.push(Column {
                 name: name.clone(),
                 quoted: syntax.quoted(name),
+                declared: kind.to_lowercase(),
                 kind: (syntax.kind)(&kind.to_lowercase()),
                 is_required: is_set(is_required) && !is_set(is_generated),
                 is_generated: is_set(is_generated),

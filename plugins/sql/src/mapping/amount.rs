@@ -33,6 +33,13 @@ impl Amount {
         (!whole.is_empty() && amount.scale <= LARGEST_SCALE).then_some(amount)
     }
 
+    /// Whether `text` is a number that is not whole.
+    #[inline]
+    pub fn has_fraction(text: &[u8]) -> bool {
+        !text.iter().all(u8::is_ascii_digit)
+            && Self::parse(text).is_some_and(|it| it.digits % 10_i128.pow(it.scale) != 0)
+    }
+
     #[inline]
     pub fn checked_add(self, other: Self) -> Option<Self> {
         let scale = self.scale.max(other.scale);

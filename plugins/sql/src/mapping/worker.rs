@@ -8,12 +8,13 @@ use flumen_engine::flow::Marks;
 use flumen_engine::{Batch, Refusals, Result, async_trait, json};
 use tokio::sync::Mutex;
 
+use super::amount::Amount;
 use super::fold;
 use super::source::{Fields, Source};
 use crate::database::{Database, Shape};
 use crate::search::{Search, Work};
 use crate::session::Session;
-use crate::value::{Cells, Value};
+use crate::value::{Cells, Kind, Value};
 use crate::writer::Worker;
 
 pub struct Mapper {
@@ -52,6 +53,10 @@ impl Target {
             let column = &table.columns[*column];
             let fault = |problem| format!("the column {}.{} {problem}", table.name, column.name);
             source.push(fields, column.kind, scratch, cells).map_err(fault)?;
+            // MySQL would round it, and a sum of such amounts would depend on the batch.
+            if column.kind == Kind::Integer && Amount::has_fraction(cells.last_bytes()) {
+                return Err(fault("takes only whole numbers"));
+            }
             if cells.last_is_null() && !(*key..columns.len() - sums).contains(&index) {
                 return Err(fault("needs a value, and the event has none for it"));
             }

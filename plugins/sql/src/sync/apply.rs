@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use anyhow::bail;
 use flumen_engine::Result;
 
 use super::change::{Action, Change};
-use crate::database::{Database, Refused, Shape};
+use crate::database::{Database, Refused, Shape, Syntax};
 use crate::search::Work;
 use crate::value::Value;
 
@@ -33,7 +34,7 @@ struct Fate<'a> {
     row: Option<Values<'a>>,
 }
 
-/// Inserts or deletes of one shape, with nothing between them whose order matters.
+/// Changes of one action and shape, with nothing between them whose order matters.
 struct Run<'a> {
     first: &'a Change,
     values: Vec<Value<'a>>,
@@ -53,7 +54,8 @@ impl<'a> Net<'a> {
         let key = &row[..change.shape.key];
         if change.action != Action::Insert {
             let fate = self.fate(if change.action == Action::Update { old_key } else { key });
-            (fate.had_row, fate.row) = (true, None);
+            // A row that began here was never written, and a collation may take its key for another's.
+            fate.had_row |= fate.row.take().is_none();
         }
         if change.action != Action::Delete {
             self.shape = &change.shape;
@@ -74,19 +76,39 @@ impl<'a> Net<'a> {
 }
 
 impl Run<'_> {
+    fn takes(&self, change: &Change) -> bool {
+        let Change { action, shape, is_unchecked, .. } = self.first;
+        (*action, *is_unchecked) == (change.action, change.is_unchecked)
+            && Arc::ptr_eq(shape, &change.shape)
+    }
+
     async fn write(self, database: &mut Database) -> Result<()> {
+        if !self.first.is_unchecked {
+            return self.send(database).await;
+        }
+        // An insert that is checked after all can only fail, but other changes would cascade.
+        let Syntax { links_off, links_off_if_allowed, links_on, .. } = database.syntax;
+        database
+            .run(if self.first.action == Action::Insert { links_off_if_allowed } else { links_off })
+            .await?;
+        let sent = self.send(database).await;
+        sent.and(database.run(links_on).await)
+    }
+
+    async fn send(&self, database: &mut Database) -> Result<()> {
         let shape = &self.first.shape;
-        if self.first.action == Action::Delete {
-            return database.delete(shape, &self.values).await;
+        match self.first.action {
+            Action::Insert => database.insert(shape, &self.values).await,
+            Action::Delete => database.delete(shape, &self.values).await,
+            Action::Update => {
+                for values in self.values.chunks(shape.columns.len() + shape.key) {
+                    if !database.update(shape, values).await? {
+                        bail!(Refused(format!("{} lacks the row to be updated", shape.table.name)));
+                    }
+                }
+                Ok(())
+            }
         }
-        if !shape.table.is_linked {
-            return database.insert(shape, &self.values).await;
-        }
-        // A snapshot may bring a row before the one that it refers to. Other changes keep the
-        // checks, since the log does not hold what they cascade to.
-        database.run(database.syntax.links_off).await?;
-        let inserted = database.insert(shape, &self.values).await;
-        inserted.and(database.run(database.syntax.links_on).await)
     }
 }
 
@@ -94,13 +116,13 @@ impl Work for Applier<'_> {
     async fn apply(&self, database: &mut Database, events: Range<usize>) -> Result<()> {
         let (mut nets, mut run) = (Vec::<Net<'_>>::new(), None::<Run<'_>>);
         for change in &self.changes[events] {
-            let Change { action, shape, first_cell, is_absolute } = change;
+            let Change { action, shape, first_cell, is_absolute, .. } = change;
             let old_key = if *action == Action::Update { shape.key } else { 0 };
             let values = &self.values[*first_cell..][..shape.columns.len() + old_key];
             let is_own = |other: &Shape| Arc::ptr_eq(&other.table, &shape.table);
             let is_over = |run: &mut Run<'_>| match is_absolute {
                 true => is_own(&run.first.shape),
-                false => run.first.action != *action || !Arc::ptr_eq(&run.first.shape, shape),
+                false => !run.takes(change),
             };
             if let Some(run) = run.take_if(is_over) {
                 run.write(database).await?;
@@ -117,15 +139,9 @@ impl Work for Applier<'_> {
             if let Some(net) = net {
                 nets.swap_remove(net).write(database).await?;
             }
-            if *action != Action::Update {
-                run.get_or_insert_with(|| Run { first: change, values: Vec::new() })
-                    .values
-                    .extend(values);
-            } else if !database.update(shape, values).await? {
-                return Err(
-                    Refused(format!("{} lacks the row to be updated", shape.table.name)).into()
-                );
-            }
+            run.get_or_insert_with(|| Run { first: change, values: Vec::new() })
+                .values
+                .extend(values);
         }
         if let Some(run) = run {
             run.write(database).await?;

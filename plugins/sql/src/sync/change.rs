@@ -32,6 +32,8 @@ pub struct Head<'a> {
     pub position: Cow<'a, str>,
     pub sql: Cow<'a, str>,
     pub default_database: Cow<'a, str>,
+    /// Whether the source's session had turned off foreign keys.
+    is_unchecked: bool,
     data: &'a str,
     old: &'a str,
 }
@@ -45,6 +47,8 @@ pub struct Change {
     /// Whether all that matters of it is the row that it leaves: it gives the whole row or deletes
     /// it, and no foreign key ties the table to others.
     pub is_absolute: bool,
+    /// Whether the table has foreign keys that must not be checked or cascade for it.
+    pub is_unchecked: bool,
 }
 
 /// The copy of one table.
@@ -86,7 +90,18 @@ impl<'a> Head<'a> {
             "ddl" => None,
             _ => bail!(NO_CHANGE),
         };
-        Ok(Self { database, table, action, position, sql, default_database, data, old })
+        let is_unchecked = event.header("foreignKeyChecks") == Some("0");
+        Ok(Self {
+            database,
+            table,
+            action,
+            position,
+            sql,
+            default_database,
+            is_unchecked,
+            data,
+            old,
+        })
     }
 }
 
@@ -180,7 +195,11 @@ impl<'a> Changes<'a> {
         }
         let is_whole = action == Action::Delete || shape.columns.len() == target.writable;
         let is_absolute = is_whole && target.key_header.is_some() && !target.table.is_linked;
-        list.push(Change { action, shape, first_cell, is_absolute });
+        // A snapshot may bring a row before the one that it refers to. Other changes keep the keys
+        // if the source did, since the log does not hold what they cascade to.
+        let is_unchecked =
+            target.table.is_linked && (action == Action::Insert || head.is_unchecked);
+        list.push(Change { action, shape, first_cell, is_absolute, is_unchecked });
         Ok(())
     }
 }

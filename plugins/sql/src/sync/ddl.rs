@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use anyhow::{Context as _, bail, ensure};
 use flumen_engine::Result;
-use flumen_mysql::ddl::{Ddl, Sql, Statement, Token, Tokens};
+use flumen_mysql::ddl::{Ddl, Lexer, Sql, Statement, Token, Tokens};
 
 use super::change::Head;
 use super::rewrite::rewrite;
-use super::{Copies, deed, once};
+use super::{Copies, clause, deed, once};
 use crate::database::Name;
 use crate::session::Session;
 
@@ -20,17 +20,6 @@ const HARMLESS: [&str; 18] = [
     "ADD INDEX", "ADD KEY", "ADD UNIQUE", "ADD FULLTEXT", "ADD SPATIAL", "DROP INDEX", "DROP KEY", "RENAME INDEX",
     "RENAME KEY", "ALTER INDEX", "DISABLE KEYS", "ENABLE KEYS", "ALGORITHM", "LOCK", "ENGINE", "FORCE", "COMMENT",
     "AUTO_INCREMENT",
-];
-/// Defaults that the copy's server would fill old rows with differently.
-const VOLATILE: [&str; 8] = [
-    "CURRENT_TIMESTAMP",
-    "NOW",
-    "LOCALTIME",
-    "LOCALTIMESTAMP",
-    "SYSDATE",
-    "CURDATE",
-    "UUID",
-    "RAND",
 ];
 
 /// One statement, on its way to the copies.
@@ -51,8 +40,10 @@ pub async fn apply(session: &mut Session, copies: &Copies, head: &Head<'_>) -> R
     let sql = Sql::new(&head.sql, database, 0);
     let Statement::Ddl(ddl) = sql.statement() else { bail!("it is of no known kind") };
     let named = sql.tables(&ddl);
-    if named.iter().all(|(database, _)| database != copies.database()) {
-        let drops_all = matches!(&ddl, Ddl::DropDatabase(name) if name == copies.database());
+    // A server may ignore the case of names. `Copies::of` then stops at the other spelling.
+    let is_own = |database: &str| database.eq_ignore_ascii_case(copies.database());
+    if !named.iter().any(|(database, _)| is_own(database)) {
+        let drops_all = matches!(&ddl, Ddl::DropDatabase(name) if is_own(name));
         ensure!(!drops_all, "a whole database is never dropped");
         return Ok(());
     }
@@ -63,14 +54,18 @@ pub async fn apply(session: &mut Session, copies: &Copies, head: &Head<'_>) -> R
         Ddl::CreateTable { .. } if ddl.copies_rows() => bail!("the log does not hold its rows"),
         Ddl::CreateTable { if_absent, definition, .. } => step.create(if_absent, definition).await,
         Ddl::AlterTable { clauses, .. } if is_mysql => {
-            clauses.list().try_for_each(check_clause)?;
+            // It is absent if the statement has renamed it already.
+            if let Some(table) = step.session.database.describe(&step.tables[0]).await? {
+                clauses.list().try_for_each(|clause| clause::check(clause, &table))?;
+            }
             step.run_as_logged().await
         }
         Ddl::AlterTable { clauses, .. } => {
             let is_harmless = |clause: Tokens<'_>| {
                 clause.starts_with_any(&HARMLESS) || sql.new_name(clause).is_some()
             };
-            ensure!(clauses.list().all(is_harmless), ONLY_MYSQL);
+            // With IGNORE, a new unique key deletes rows.
+            ensure!(clauses.list().all(is_harmless) && !step.begins_with("IGNORE"), ONLY_MYSQL);
             if step.tables.len() > 1 { step.rename().await } else { Ok(()) }
         }
         Ddl::RenameTables(_) => step.rename().await,
@@ -81,35 +76,17 @@ pub async fn apply(session: &mut Session, copies: &Copies, head: &Head<'_>) -> R
     }
 }
 
-/// Whether the words come anywhere in `tokens`, parentheses included.
-fn mentions(tokens: Tokens<'_>, choices: &[&str]) -> bool {
-    (0..tokens.0.len()).any(|start| Tokens(&tokens.0[start..]).starts_with_any(choices))
-}
-
-/// Refuses a clause of `ALTER TABLE` whose result depends on more than the table.
-fn check_clause(mut clause: Tokens<'_>) -> Result<()> {
-    ensure!(
-        !clause.starts_with_any(&["EXCHANGE", "IMPORT", "CONVERT TABLE", "CONVERT PARTITION"]),
-        "the log does not hold its rows"
-    );
-    let is_addition = clause.eat("ADD");
-    for start in 0..clause.0.len() {
-        let mut rest = Tokens(&clause.0[start..]);
-        if is_addition && rest.eat("DEFAULT") {
-            let is_volatile =
-                rest.starts_with_any(&VOLATILE) || rest.0.first() == Some(&Token::Sign('('));
-            ensure!(
-                !is_volatile,
-                "the log does not hold the values that its default gives to old rows"
-            );
-        }
-    }
-    Ok(())
-}
-
 impl Step<'_> {
     fn quoted(&self, name: &Name) -> String {
         name.quoted(self.session.database.syntax)
+    }
+
+    /// Whether `word` comes before the statement's `TABLE`.
+    fn begins_with(&self, word: &str) -> bool {
+        let is = |token: &Token<'_>, word| Tokens(std::slice::from_ref(token)).eat(word);
+        Lexer::new(&self.head.sql, true)
+            .take_while(|token| !is(token, "TABLE"))
+            .any(|token| is(&token, word))
     }
 
     fn owns(&self, name: &Name) -> bool {
@@ -148,9 +125,9 @@ impl Step<'_> {
             ensure!(self.session.database.syntax.is_mysql, "create the table {name} by hand");
             return self.run_as_logged().await;
         };
-        let cascades = mentions(definition, &["CASCADE", "SET NULL"]);
+        let cascades = clause::mentions(definition, &["CASCADE", "SET NULL"]);
         ensure!(
-            table.is_linked || !cascades,
+            table.cascades || !cascades,
             "the log does not hold what a foreign key cascades to, so {name} needs the same key"
         );
         if if_absent {
@@ -162,20 +139,16 @@ impl Step<'_> {
             ensure!(is_empty, "{name} has rows that this sink did not write; empty it");
             self.claim(0);
         }
-        let replaces = self
-            .head
-            .sql
-            .split_whitespace()
-            .nth(1)
-            .is_some_and(|word| word.eq_ignore_ascii_case("OR"));
-        if replaces { self.run_as_logged().await } else { self.empty().await }
+        if self.begins_with("REPLACE") { self.run_as_logged().await } else { self.empty().await }
     }
 
     async fn empty(&mut self) -> Result<()> {
         let table = self.session.database.table(&self.tables[0]).await?;
         let (syntax, name) = (self.session.database.syntax, &table.quoted);
         let script = match table.is_linked && !syntax.is_mysql {
-            true => format!("{}; DELETE FROM {name}; {}", syntax.links_off, syntax.links_on),
+            true => {
+                format!("{}; DELETE FROM {name}; {}", syntax.links_off_if_allowed, syntax.links_on)
+            }
             false => format!("TRUNCATE TABLE {name}"),
         };
         self.run(&script, true).await

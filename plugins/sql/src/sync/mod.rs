@@ -6,6 +6,7 @@
 
 mod apply;
 mod change;
+mod clause;
 mod ddl;
 mod once;
 mod rewrite;
@@ -13,7 +14,7 @@ mod worker;
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use flumen_engine::config::{Check, Invalid};
 use flumen_engine::{Context, Event, Result, async_trait};
 use schemars::JsonSchema;
@@ -53,7 +54,9 @@ impl Copies {
             if source.starts_with(&format!("{}.", self.database())) {
                 return Err(check.error(&key, "name the table without its database"));
             }
-            if let Some(other) = sources.insert(copy, source) {
+            if let Some(other) =
+                sources.insert(copy, source).filter(|other| !other.eq_ignore_ascii_case(source))
+            {
                 return Err(check.error(&key, format_args!("`{other}` has the same copy")));
             }
         }
@@ -69,6 +72,9 @@ impl Copies {
         ensure!(database == self.database(), "{database}.{table} is not in `sync.database`");
         if let Some(copy) = self.rename.get(table) {
             return Ok(Name::parse(copy));
+        }
+        if let Some(known) = self.rename.keys().find(|known| known.eq_ignore_ascii_case(table)) {
+            bail!("`sync.rename` has `{known}`, so it must name `{table}` too");
         }
         let is_taken = self.rename.values().any(|copy| copy == table);
         ensure!(
