@@ -56,7 +56,7 @@ fn b7_a_cut_or_a_kill_at_each_event_of_a_transaction_loses_and_repeats_nothing()
 fn b8_gtids_follow_a_failover_and_file_positions_stop_at_it() {
     on_each_server(|first| {
         let options = options(first.flavour, ["--log-bin=other", "--server-id=2"]);
-        let Some(second) =
+        let Some(mut second) =
             MySql::start(first.flavour, &[&options[..], &["--log-slave-updates"]].concat())
         else {
             return;
@@ -103,6 +103,19 @@ fn b8_gtids_follow_a_failover_and_file_positions_stop_at_it() {
         assert!(by_gtid.rows()[5]["position"].as_str().unwrap().starts_with("other.000002:"));
         assert!(by_file.fail().contains("the server has changed"));
         assert_eq!(by_file.ids(), [1, 2, 3]);
+
+        // As after a power cut, the log has lost its end, whose GTIDs would be given out again.
+        if first.flavour == Flavour::MariaDb {
+            let (name, length) = logs(&second).pop().unwrap();
+            insert(&second, [7]);
+            by_gtid.catch_up();
+            second.kill();
+            let log = std::fs::File::options().write(true).open(second.data().join(name));
+            log.unwrap().set_len(length).unwrap();
+            second.resume();
+            (8..10).for_each(|id| insert(&second, [id]));
+            assert!(by_gtid.fail().contains("shorter than what was read"));
+        }
     });
 }
 

@@ -49,3 +49,49 @@ fn names_from_the_server_are_kept_with_the_pointer() {
         );
     });
 }
+
+#[test]
+fn tables_that_are_made_from_unknown_parts_after_a_snapshot_are_read_rightly() {
+    on_each_server(|server| {
+        server.query(
+            "ALTER DATABASE shop CHARSET latin1; DROP DATABASE IF EXISTS patterns;
+             CREATE DATABASE patterns; CREATE TABLE patterns.t (id INT UNSIGNED)",
+        );
+        let follower = Follower::new(server.port, "snapshot: true");
+        let agent = follower.start();
+        agent.wait_for_log("following");
+        server.query(
+            "USE shop; CREATE TABLE note (id INT, body CHAR(9)); INSERT INTO note VALUES (1, 'café');
+             CREATE TABLE copy LIKE patterns.t; INSERT INTO copy VALUES (4000000000);
+             INSERT INTO item VALUES (2, 0)",
+        );
+        follower.0.wait_for_lines("out", 6);
+        let log = agent.stop();
+        assert!(!log.contains("starting it again"), "{log}");
+        let expected = [
+            json!({"id": 1, "body": "café"}),
+            json!({"id": 4_000_000_000_u32}),
+            json!({"id": 2, "qty": 0}),
+        ];
+        assert_eq!(data(&follower), expected);
+    });
+}
+
+#[test]
+fn a_label_that_the_server_cannot_show_is_never_replaced_by_a_question_mark() {
+    on_each_server(|server| {
+        let create =
+            |name| format!("CREATE TABLE shop.{name} (mood ENUM('ok', '😀')) CHARSET utf8mb4");
+        server.query(&format!("{}; FLUSH LOGS", create("old")));
+        purge(server);
+        server.query(&format!(
+            "{}; INSERT INTO shop.new VALUES (2); INSERT INTO shop.old VALUES (2)",
+            create("new")
+        ));
+        for (mode, old) in [("snapshot: false", json!(2)), ("snapshot: true", json!("😀"))] {
+            let follower = Follower::new(server.port, mode);
+            follower.catch_up();
+            assert_eq!(data(&follower), [json!({"mood": "😀"}), json!({"mood": old})], "{mode}");
+        }
+    });
+}

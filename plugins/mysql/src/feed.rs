@@ -3,12 +3,12 @@
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use flumen_engine::{Context, async_trait};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::binlog::file::Piece;
 use crate::gtid::GtidSet;
 use crate::pointer::{Pointer, Start};
-use crate::schema::Known;
+use crate::schema::{Known, Name};
 
 /// Gets the log from somewhere.
 #[async_trait]
@@ -52,6 +52,8 @@ pub enum Fed {
     /// `at`, a file and position, and of `time`, in seconds since 1970. A table's first of these,
     /// which may have no rows, also sends its definition as DDL.
     Snapshot { database: String, table: String, rows: Bytes, at: (String, u64), time: u32 },
+    /// Asks which of these tables have no definition at this point.
+    Lacking(Vec<Name>, oneshot::Sender<Vec<Name>>),
     /// There is nothing more for now.
     CaughtUp,
 }

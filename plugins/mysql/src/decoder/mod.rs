@@ -173,6 +173,11 @@ impl Decoder {
             Fed::Snapshot { database, table, rows, at, time } => {
                 return self.take_snapshot((database, table), &rows, at, time);
             }
+            Fed::Lacking(mut names, answer) => {
+                names.retain(|name| self.schemas.get(name).is_none());
+                _ = answer.send(names);
+                return Ok(());
+            }
             Fed::CaughtUp => {
                 self.report_distant_start()?;
                 return (self.out)(Step::CaughtUp);

@@ -11,7 +11,7 @@ use super::client::{Client, ServerError, quoted};
 use super::dump::{Item, Request};
 use super::server::{Peer, Spot};
 use crate::binlog::events::Query;
-use crate::binlog::frame::{Description, kind};
+use crate::binlog::frame::{Description, Header, kind};
 use crate::feed::Fed;
 use crate::schema::tables_changed_by;
 use crate::tables::Tables;
@@ -29,14 +29,34 @@ pub struct Name {
 }
 
 /// A definition, and the end of the statement after which it holds, unless it holds from the start.
-pub type Dated = (Option<Spot>, Fed);
+pub struct Dated {
+    pub after: Option<Spot>,
+    pub name: Name,
+    pub statement: String,
+}
+
+/// Finds the DDL among a dump's events.
+#[derive(Default)]
+pub struct DdlWatch(Description);
+
+impl DdlWatch {
+    /// The tables and databases that an event may change.
+    #[inline]
+    pub fn changed_by(&mut self, header: Header, event: &[u8]) -> Result<Vec<(String, String)>> {
+        match header.kind {
+            kind::FORMAT_DESCRIPTION => self.0 = Description::read(event)?,
+            kind::QUERY if self.0.body(event)?.ends_with(b"\0BEGIN") => {}
+            kind::QUERY | kind::MARIADB_COMPRESSED_QUERY => {
+                let query = Query::read(header.kind, self.0.verified_body(event)?)?;
+                return Ok(tables_changed_by(&query.database, &query.text()));
+            }
+            _ => {}
+        }
+        Ok(Vec::new())
+    }
+}
 
 impl Name {
-    /// The name of the database that it is in.
-    pub fn parent(&self) -> Self {
-        Self { database: self.database.clone(), table: String::new() }
-    }
-
     /// Whether a server tells letter case apart is its own setting.
     fn folded(&self) -> Self {
         Self { database: self.database.to_lowercase(), table: self.table.to_lowercase() }
@@ -67,6 +87,13 @@ impl Client {
         }
         tables.sort();
         Ok(tables)
+    }
+
+    /// The databases that could hold a captured table, whose character sets new tables take.
+    pub async fn databases(&mut self, captured: &Tables) -> Result<Vec<Name>> {
+        let all = self.rows("SELECT schema_name FROM information_schema.schemata").await?;
+        let some = all.into_iter().filter(|[database]| captured.captures_some_of(database));
+        Ok(some.map(|[database]| Name { database, table: String::new() }).collect())
     }
 
     /// The statement that would create a table or database as it is now.
@@ -104,36 +131,29 @@ pub async fn learn(
         // A statement is logged before its effect can be seen, so all that matter end by here.
         let (after, _) = client.log_end().await?;
         client.close().await;
+        if present.is_empty() {
+            break;
+        }
         let changes = last_changes(peer, start, &after).await?;
         for (name, statement) in present {
             match changes.get(&name.folded()) {
                 Some(spot) if *spot > before => _ = wanted.insert(name),
-                spot => learnt.push((spot.cloned(), name.defined_as(statement))),
+                spot => learnt.push(Dated { after: spot.cloned(), name, statement }),
             }
         }
     }
-    learnt.sort_by(|one, other| one.0.cmp(&other.0));
+    learnt.sort_by(|one, other| one.after.cmp(&other.after));
     Ok(learnt)
 }
 
 /// Where the last statement that changed each table or database ends, looking at least up to `end`.
 async fn last_changes(peer: &Peer<'_>, start: &Request, end: &Spot) -> Result<HashMap<Name, Spot>> {
     let mut dump = peer.dump(start, None).await?;
-    let (mut changes, mut description) = (HashMap::new(), Description::default());
+    let (mut changes, mut watch) = (HashMap::new(), DdlWatch::default());
     loop {
         let changed = match dump.take()? {
             Some(Item::End) => return Ok(changes),
-            Some(Item::Event(header, event)) => match header.kind {
-                kind::FORMAT_DESCRIPTION => {
-                    description = Description::read(event)?;
-                    continue;
-                }
-                kind::QUERY | kind::MARIADB_COMPRESSED_QUERY => {
-                    let query = Query::read(header.kind, description.verified_body(event)?)?;
-                    tables_changed_by(&query.database, &query.text())
-                }
-                _ => continue,
-            },
+            Some(Item::Event(header, event)) => watch.changed_by(header, event)?,
             Some(_) => continue,
             None => {
                 if Spot::new(&dump.file, dump.position) >= *end {

@@ -1,14 +1,15 @@
 //! From the pointer to a dump, and from the dump to the decoder.
 
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use flumen_engine::{Context, async_trait};
 
-use super::catalog::{self, Dated};
+use super::catalog;
 use super::client::Client;
-use super::dump::{Dump, FILE_HEAD, Item, Request};
+use super::dump::{FILE_HEAD, Request};
+use super::forward::Forwarder;
 use super::server::{Peer, Server, Spot};
 use crate::feed::{Fed, Feed, Outlet, Resume};
 use crate::gtid::GtidSet;
@@ -30,15 +31,13 @@ impl Feed for Replica {
     async fn run(&self, from: Resume, out: &Outlet, context: &Context) -> Result<()> {
         let (peer, mut client) = self.server.meet().await?;
         ensure!(peer.has_gtids || !self.by_gtid, "`gtid` needs a server with gtid_mode=ON");
-        let tables = client.tables(&self.tables).await?.into_iter();
-        let unknown = tables.flat_map(|(name, _)| [name.parent(), name]);
-        let unknown = match &from {
-            Resume::Saved(_, history) => {
-                unknown.filter(|name| !history.knows(&name.database, &name.table)).collect()
-            }
-            Resume::Fresh(_) if self.takes_snapshot => Default::default(),
-            Resume::Fresh(_) => unknown.collect(),
-        };
+        let mut unknown = BTreeSet::from_iter(client.databases(&self.tables).await?);
+        if !self.takes_snapshot || matches!(from, Resume::Saved(..)) {
+            unknown.extend(client.tables(&self.tables).await?.into_iter().map(|(name, _)| name));
+        }
+        if let Resume::Saved(_, history) = &from {
+            unknown.retain(|name| !history.knows(&name.database, &name.table));
+        }
         let request = match &from {
             Resume::Saved(pointer, _) => Some(self.resume(&peer, &mut client, pointer).await?),
             Resume::Fresh(_) if self.takes_snapshot => None,
@@ -62,7 +61,7 @@ impl Feed for Replica {
             let dump =
                 peer.dump(&request, Some(self.heartbeat).filter(|_| !context.is_once())).await?;
             context.note(format_args!("following {} from {request}", self.server.account));
-            forward(dump, definitions.into(), out).await
+            Forwarder::new(&peer, &self.tables, out, definitions).run(dump).await
         };
         follow
             .await
@@ -72,7 +71,7 @@ impl Feed for Replica {
 
 impl Replica {
     async fn begin(&self, peer: &Peer<'_>, client: &mut Client, start: &Start) -> Result<Request> {
-        let mut logs = client.logs().await?;
+        let (mut logs, _) = client.logs().await?;
         let file = match start {
             Start::After(set) if self.by_gtid => {
                 check_has(peer, client, set).await?;
@@ -103,7 +102,7 @@ impl Replica {
         client: &mut Client,
         pointer: &Pointer,
     ) -> Result<Request> {
-        let (file, logs) = (&pointer.file, client.logs().await?);
+        let (file, (logs, lengths)) = (&pointer.file, client.logs().await?);
         // A log that was read while it had no GTIDs leaves an empty set, which says nothing.
         let gtids = pointer.gtids.as_ref().filter(|gtids| self.by_gtid && !gtids.is_empty());
         if let Some(last) = pointer.server.as_ref().filter(|last| **last != peer.name) {
@@ -124,6 +123,13 @@ impl Replica {
         ensure!(
             !is_reset,
             "the server's logs were reset: it no longer has the {file} that was being read"
+        );
+        // The server would give the GTIDs that it lost to other transactions.
+        let read = pointer.position + u64::from(pointer.sent > 0);
+        ensure!(
+            logs.iter().zip(lengths).all(|(name, length)| name != file || length >= read),
+            "{file} is now shorter than what was read of it: the server has lost transactions, as \
+             in a power cut with sync_binlog=0, and only deleting the source's state starts it anew"
         );
         match gtids {
             Some(gtids) => Ok(Request::After(gtids.clone())),
@@ -152,47 +158,4 @@ async fn check_has(peer: &Peer<'_>, client: &mut Client, read: &GtidSet) -> Resu
         peer.name
     );
     Ok(())
-}
-
-/// Hands on all that has arrived at once, with each definition at its place.
-async fn forward(mut dump: Dump, mut definitions: VecDeque<Dated>, out: &Outlet) -> Result<()> {
-    while let Some((_, definition)) = definitions.pop_front_if(|(spot, _)| spot.is_none()) {
-        out.send(definition).await?;
-    }
-    let mut events = Vec::new();
-    loop {
-        let is_due = |dump: &Dump, (spot, _): &Dated| {
-            spot.as_ref()
-                .is_some_and(|spot| spot.position == dump.position && spot.file == dump.file)
-        };
-        let room = dump.unread();
-        let (next, is_end) = match definitions.pop_front_if(|dated| is_due(&dump, dated)) {
-            Some((_, definition)) => (Some(definition), false),
-            None => match dump.take()? {
-                Some(Item::Event(_, event)) => {
-                    if events.is_empty() {
-                        events.reserve_exact(room);
-                    }
-                    events.extend_from_slice(event);
-                    continue;
-                }
-                Some(Item::File) => {
-                    (Some(Fed::File { name: dump.file.clone(), position: dump.start() }), false)
-                }
-                Some(Item::Heartbeat) => (Some(Fed::CaughtUp), false),
-                Some(Item::End) => (Some(Fed::CaughtUp), true),
-                None => (None, false),
-            },
-        };
-        if !events.is_empty() {
-            out.send(Fed::Streamed(std::mem::take(&mut events).into())).await?;
-        }
-        match next {
-            Some(fed) => out.send(fed).await?,
-            None => dump.fill().await?,
-        }
-        if is_end {
-            return Ok(());
-        }
-    }
 }

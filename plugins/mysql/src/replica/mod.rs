@@ -7,6 +7,7 @@ pub mod catalog;
 pub mod client;
 mod dump;
 mod feed;
+mod forward;
 mod login;
 mod packets;
 pub mod server;

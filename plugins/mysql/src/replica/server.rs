@@ -85,7 +85,9 @@ impl Peer<'_> {
 
     /// See [`Dump::open`].
     pub async fn dump(&self, request: &Request, heartbeat: Option<Duration>) -> Result<Dump> {
-        Dump::open(self.connect().await?, request, self.server.replica_id, heartbeat).await
+        // A reader with no id displaces no replica, so it can run beside the one that follows.
+        let id = if heartbeat.is_some() { self.server.replica_id } else { 0 };
+        Dump::open(self.connect().await?, request, id, heartbeat).await
     }
 
     /// The server id and time in a log's first event.
@@ -95,12 +97,11 @@ impl Peer<'_> {
 }
 
 impl Client {
-    /// The names of the logs, oldest first.
-    pub async fn logs(&mut self) -> Result<Vec<String>> {
-        let logs: Vec<_> =
-            self.rows("SHOW BINARY LOGS").await?.into_iter().map(|[name]| name).collect();
+    /// The names of the logs, oldest first, and their lengths.
+    pub async fn logs(&mut self) -> Result<(Vec<String>, Vec<u64>)> {
+        let logs = self.rows("SHOW BINARY LOGS").await?;
         ensure!(!logs.is_empty(), "the server lists no logs");
-        Ok(logs)
+        logs.into_iter().map(|[name, length]| Ok((name, length.parse::<u64>()?))).collect()
     }
 
     /// Where the log ends. MySQL also says which transactions it has committed.

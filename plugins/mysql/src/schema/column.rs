@@ -165,6 +165,14 @@ impl Column {
         ["char", "text", "enum", "set"].iter().any(|end| self.type_name.ends_with(end))
     }
 
+    /// Whether a `?` in a label may stand for a letter of four bytes, which servers cannot show.
+    pub(super) fn may_have_lost_letters(&self) -> bool {
+        matches!(
+            self.charset.as_deref(),
+            Some("utf8mb4" | "utf16" | "utf16le" | "utf32" | "gb18030")
+        ) && self.labels.iter().any(|label| label.contains('?'))
+    }
+
     /// The type that the log would show, but for the widths of lengths and labels.
     pub fn kind(&self) -> Option<Type> {
         let size =

@@ -165,8 +165,22 @@ impl Schemas {
                 Ok(None)
             }
             Statement::Ddl(ddl) => {
+                let Some(name) = sql.tables(&ddl).pop() else { return Ok(None) };
+                let earlier = self.get(&name).cloned().unwrap_or_default();
                 self.apply(&sql, &ddl, Circumstances::default())?;
-                Ok(sql.tables(&ddl).pop())
+                if let Some(mut table) = self.take(&name) {
+                    // The log's own DDL has the true labels. Without it, values are numbered.
+                    for column in
+                        table.columns.iter_mut().filter(|column| column.may_have_lost_letters())
+                    {
+                        let same = earlier.columns.iter().find(|same| {
+                            same.name == column.name && same.labels.len() == column.labels.len()
+                        });
+                        column.labels = same.map(|same| same.labels.clone()).unwrap_or_default();
+                    }
+                    self.put(&name, table);
+                }
+                Ok(Some(name))
             }
             _ => Ok(None),
         }
