@@ -82,6 +82,17 @@ fn columns_with_no_known_name_are_numbered(server: &mut Server<'_>) {
     assert!(finished.stderr.contains("columns of shop.t are numbered"), "{finished:?}");
 }
 
+on_servers!(a_create_if_not_exists_counts_only_if_it_created);
+fn a_create_if_not_exists_counts_only_if_it_created(server: &mut Server<'_>) {
+    let reset = if server.is_mysql() { "RESET BINARY LOGS AND GTIDS" } else { "RESET MASTER" };
+    server.run(&format!(
+        "CREATE TABLE t (cents INT); {reset}; CREATE DATABASE IF NOT EXISTS shop;
+         CREATE TABLE IF NOT EXISTS t (price INT); CREATE TABLE IF NOT EXISTS u (id INT);
+         INSERT INTO t VALUES (5); INSERT INTO u VALUES (6)"
+    ));
+    assert_eq!(rows(&server.print("")), json!([{"@1": 5}, {"id": 6}]));
+}
+
 on_servers!(hidden_columns_shift_nothing);
 fn hidden_columns_shift_nothing(server: &mut Server<'_>) {
     server.run(match server.is_mysql() {

@@ -117,6 +117,10 @@ fn a_statement_in_place_of_rows_is_reported_and_kept(server: &mut Server<'_>) {
     assert!(finished.stderr.contains("rows of shop.t that cannot be captured"), "{finished:?}");
     assert_eq!(ids(&server.catch_up()), [2]);
     let letters = server.project.succeed("queue dump -f a.conf");
+    if !server.is_mysql() {
+        server.run("SET binlog_format = MIXED; ANALYZE FORMAT = JSON DELETE FROM t");
+        assert!(server.project.run(ONCE).stderr.contains("rows of shop.t that cannot be captured"));
+    }
     assert!(
         letters.lines().count() == 1 && letters.contains("INSERT INTO t VALUES (1)"),
         "{letters}"

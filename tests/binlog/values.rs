@@ -146,10 +146,14 @@ fn text_is_read_in_its_own_character_set(server: &mut Server<'_>) {
         CHAR(4) CHARSET utf16: 'a😀 ' | '†'
         VARCHAR(4) CHARSET utf32: 'a😀'
         CHAR(4) CHARSET ucs2: 'añ'
-        TINYTEXT CHARSET sjis: 'こんにちは'
+        TINYTEXT CHARSET sjis: 'こんにちは' | x'815F81608161817C8191819281CA'
+        TINYTEXT CHARSET ujis: x'A1C0A1C1A1C2A1DDA1F1A1F2A2CC'
+        TINYTEXT CHARSET cp932: x'8160'
+        TINYTEXT CHARSET gb2312: x'A1A4A1AA'
+        TINYTEXT CHARSET koi8u: x'95AEBE'
         MEDIUMTEXT CHARSET cp1251: 'привет'
         LONGTEXT CHARSET euckr: '안녕'
-        VARCHAR(5) CHARSET big5: '繁體'
+        VARCHAR(5) CHARSET big5: '繁體' | x'A145A1E3A244'
         LONGBLOB: REPEAT(x'FE', 70000)"#
         )),
     );
@@ -162,7 +166,7 @@ fn mariadbs_own_types_are_read(server: &mut Server<'_>) {
         &columns(
             r#"
         UUID: '123e4567-e89b-12d3-a456-426655440000' | '018f4e2a-0b1c-7def-8123-456789abcdef'
-        INET6: '2001:db8::1' | '::ffff:1.2.3.4' | '1::'
+        INET6: '2001:db8::1' | '::ffff:1.2.3.4' | '1::' | '::1.2.3.4' | '::' | '::304' | '1:0:2:3:4:5:6:7' | '1:0:0:2:0:0:3:4' | '1:2:3:4:5:6:7:8'
         INET4: '10.0.0.0'
         JSON: '{"a":  [1, "é"]}'
         TEXT COMPRESSED: REPEAT('é', 5000) | 'short' | ''

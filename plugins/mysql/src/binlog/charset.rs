@@ -12,7 +12,8 @@ pub enum Charset {
     Binary,
     Utf8,
     Utf32,
-    Other(&'static Encoding),
+    /// With the characters that the servers have in place of the encoding's.
+    Other(&'static Encoding, &'static [(char, char)]),
     /// One of the old sets of which only the ASCII part can be decoded.
     Rare,
 }
@@ -21,7 +22,8 @@ impl Charset {
     /// The set with this name, or of the collation with this name.
     pub fn named(name: &str) -> Option<Self> {
         use encoding_rs::*;
-        Some(Self::Other(match name.split('_').next()? {
+        let name = name.split('_').next()?;
+        let encoding = match name {
             "binary" => return Some(Self::Binary),
             "utf8" | "utf8mb3" | "utf8mb4" | "ascii" => return Some(Self::Utf8),
             "utf32" => return Some(Self::Utf32),
@@ -51,7 +53,8 @@ impl Charset {
             "ucs2" | "utf16" => UTF_16BE,
             "utf16le" => UTF_16LE,
             _ => return None,
-        }))
+        };
+        Some(Self::Other(encoding, amendments(name)))
     }
 
     pub fn of_collation(id: u64) -> Self {
@@ -64,13 +67,18 @@ impl Charset {
         let utf8 = match self {
             Self::Unknown | Self::Binary | Self::Utf8 => bytes,
             Self::Rare => Some(bytes).filter(|bytes| bytes.is_ascii())?,
-            Self::Other(set) if set.is_ascii_compatible() && bytes.is_ascii() => bytes,
-            Self::Other(set) => {
+            Self::Other(set, _) if set.is_ascii_compatible() && bytes.is_ascii() => bytes,
+            Self::Other(set, amendments) => {
                 let mut decoder = set.new_decoder_without_bom_handling();
                 scratch.resize(decoder.max_utf8_buffer_length(bytes.len())?, 0);
                 let (result, _, length) =
                     decoder.decode_to_utf8_without_replacement(bytes, scratch, true);
-                (result == encoding_rs::DecoderResult::InputEmpty).then(|| &scratch[..length])?
+                (result == encoding_rs::DecoderResult::InputEmpty).then_some(())?;
+                scratch.truncate(length);
+                if let Some(amended) = amend(str::from_utf8(scratch).ok()?, amendments) {
+                    *scratch = amended.into_bytes();
+                }
+                scratch
             }
             Self::Utf32 => {
                 scratch.clear();
@@ -87,11 +95,55 @@ impl Charset {
     /// The text of a statement or a label, in which a byte that has no meaning is replaced.
     pub fn decode_lossy(self, bytes: &[u8]) -> Cow<'_, str> {
         match self {
-            Self::Other(set) => set.decode_without_bom_handling(bytes).0,
+            Self::Other(set, amendments) => {
+                let text = set.decode_without_bom_handling(bytes).0;
+                amend(&text, amendments).map_or(text, Cow::Owned)
+            }
             Self::Utf32 => self.decode(bytes, &mut Vec::new()).unwrap_or("?").to_owned().into(),
             _ => String::from_utf8_lossy(bytes),
         }
     }
+}
+
+/// Where the servers' tables differ from those of the web, which follow Windows.
+fn amendments(name: &str) -> &'static [(char, char)] {
+    match name {
+        "greek" => &[('\u{2018}', '\u{2bd}'), ('\u{2019}', '\u{2bc}')],
+        "hebrew" => &[('\u{af}', '\u{203e}')],
+        "cp866" => &[('\u{2116}', '\u{207f}'), ('\u{a4}', '\u{b2}')],
+        "koi8u" => &[('\u{2219}', '\u{2022}'), ('\u{45e}', '\u{255d}'), ('\u{40e}', '\u{256c}')],
+        "big5" => &[
+            ('\u{2027}', '\u{2022}'),
+            ('\u{fe51}', '\u{ff64}'),
+            ('\u{af}', '\u{203e}'),
+            ('\u{ff5e}', '\u{223c}'),
+            ('\u{2295}', '\u{2641}'),
+            ('\u{2299}', '\u{2609}'),
+            ('\u{2215}', '\u{ff0f}'),
+            ('\u{fe68}', '\u{ff3c}'),
+            ('\u{ffe5}', '\u{a5}'),
+            ('\u{ffe0}', '\u{a2}'),
+            ('\u{ffe1}', '\u{a3}'),
+        ],
+        "gb2312" => &[('\u{b7}', '\u{30fb}'), ('\u{2014}', '\u{2015}')],
+        "sjis" | "ujis" => &[
+            ('\u{ff3c}', '\u{5c}'),
+            ('\u{ff5e}', '\u{301c}'),
+            ('\u{2225}', '\u{2016}'),
+            ('\u{ff0d}', '\u{2212}'),
+            ('\u{ffe0}', '\u{a2}'),
+            ('\u{ffe1}', '\u{a3}'),
+            ('\u{ffe2}', '\u{ac}'),
+        ],
+        _ => &[],
+    }
+}
+
+/// `None` if nothing changes.
+fn amend(text: &str, amendments: &[(char, char)]) -> Option<String> {
+    let own = |letter| amendments.iter().find(|(usual, _)| *usual == letter).map(|(_, own)| *own);
+    let changes = !amendments.is_empty() && text.chars().any(|letter| own(letter).is_some());
+    changes.then(|| text.chars().map(|letter| own(letter).unwrap_or(letter)).collect())
 }
 
 /// The name of a collation's character set, in MySQL or MariaDB.

@@ -90,6 +90,15 @@ impl LogFile {
         self.first.get(HEADER + 52..HEADER + 56).is_some_and(|created| created != [0; 4])
     }
 
+    /// Whether the file's last bytes are the event of a server that shut down in good order.
+    pub fn ends_in_a_stop(&self) -> Result<bool> {
+        let length = (HEADER + 4 * usize::from(self.description.has_checksums)) as u64;
+        let last = read_at(&self.file, self.position + self.unread()? - length, length)?;
+        let is_stop =
+            matches!(first_event(&last), Ok(Some((header, _))) if header.kind == kind::STOP);
+        Ok(is_stop && self.description.verified_body(&last).is_ok())
+    }
+
     pub fn is_past_its_head(&self) -> bool {
         self.position > FIRST
     }

@@ -228,6 +228,29 @@ pub fn text(bytes: &[u8]) -> Result<Value<'_>> {
     Ok(Value::Text(str::from_utf8(bytes).context("the text is not UTF-8")?))
 }
 
+/// MariaDB shortens even a lone group of zeros, and ends two kinds of address as IPv4.
+fn write_inet6(number: u128, out: &mut Vec<u8>) -> std::io::Result<()> {
+    let four = Ipv4Addr::from(number as u32);
+    match number >> 32 {
+        0 if number > 0xffff => return write!(out, "::{four}"),
+        0xffff => return write!(out, "::ffff:{four}"),
+        _ => {}
+    }
+    let groups = Ipv6Addr::from(number).segments();
+    let zeros = |at: &usize| groups[*at..].iter().take_while(|group| **group == 0).count();
+    let start = (0..8).rev().max_by_key(zeros).unwrap_or(0);
+    let gap = start..start + zeros(&start);
+    for (at, group) in groups.iter().enumerate() {
+        match at {
+            _ if at == start && !gap.is_empty() => out.extend_from_slice(b"::"),
+            _ if gap.contains(&at) => {}
+            _ if at == 0 || at == gap.end => write!(out, "{group:x}")?,
+            _ => write!(out, ":{group:x}")?,
+        }
+    }
+    Ok(())
+}
+
 /// Replaces the bytes in `out` with their usual text.
 fn notated(notation: Notation, out: &mut Vec<u8>) -> Result<Value<'_>> {
     let width = if notation == Notation::Inet4 { 4 } else { 16 };
@@ -235,7 +258,7 @@ fn notated(notation: Notation, out: &mut Vec<u8>) -> Result<Value<'_>> {
     out.clear();
     match notation {
         Notation::Inet4 => write!(out, "{}", Ipv4Addr::from(number as u32))?,
-        Notation::Inet6 => write!(out, "{}", Ipv6Addr::from(number))?,
+        Notation::Inet6 => write_inet6(number, out)?,
         Notation::Uuid => {
             write!(out, "{number:032x}")?;
             [20, 16, 12, 8].into_iter().for_each(|at| out.insert(at, b'-'));

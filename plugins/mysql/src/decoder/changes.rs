@@ -107,8 +107,8 @@ impl Decoder {
         sql: &Sql<'_>,
         ddl: &Ddl<'_>,
     ) -> Result<()> {
-        // Nothing can have been created before a server's first log.
-        let creates_database = query.is_committed_ddl || self.file_number == 1;
+        // MariaDB logs no `CREATE TABLE` that has nothing to do.
+        let creates_database = query.is_committed_ddl;
         let circumstances = Circumstances {
             server_charset: name_of_collation(query.server_collation),
             creates_database,

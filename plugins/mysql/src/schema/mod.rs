@@ -147,11 +147,16 @@ impl Schemas {
 
     fn drop_database(&mut self, database: &str) {
         let stored = self.find(&whole(database)).map_or(database.to_owned(), |key| key.1.0);
+        self.remove_tables_of(database, &stored);
+    }
+
+    /// The database's name may be `stored` in another case.
+    fn remove_tables_of(&mut self, database: &str, stored: &str) {
         let first = (folded(&whole(database)), Name::default());
         let later = self.tables.range(&first..).map(|(key, _)| key);
         let own = later.take_while(|key| key.0.0 == first.0.0);
         let doomed: Vec<_> =
-            own.filter(|key| [database, &stored].contains(&&*key.1.0)).cloned().collect();
+            own.filter(|key| [database, stored].contains(&&*key.1.0)).cloned().collect();
         doomed.iter().for_each(|key| _ = self.remove(key));
     }
 
@@ -188,24 +193,49 @@ impl Schemas {
 
     /// Follows a statement. After an error, the table that it is about is no longer known.
     pub fn apply(&mut self, sql: &Sql<'_>, ddl: &Ddl<'_>, known: Circumstances) -> Result<()> {
+        let result = self.follow(sql, ddl, known);
+        let made = match ddl {
+            Ddl::CreateTable { .. } | Ddl::AlterTable { .. } => {
+                Vec::from_iter(sql.tables(ddl).pop())
+            }
+            Ddl::RenameTables(pairs) => pairs.iter().map(|(_, new)| new.clone()).collect(),
+            _ => Vec::new(),
+        };
+        for name in made {
+            let database = self.get(&whole(&name.0)).filter(|database| database.is_complete);
+            if let Some(database) = database.filter(|_| self.get(&name).is_none()).cloned() {
+                self.take(&whole(&name.0));
+                self.put(&whole(&name.0), Table { is_complete: false, ..database });
+            }
+        }
+        result
+    }
+
+    fn follow(&mut self, sql: &Sql<'_>, ddl: &Ddl<'_>, known: Circumstances) -> Result<()> {
         match ddl {
             Ddl::CreateDatabase { name, if_absent, options } => {
-                if !if_absent || known.creates_database && self.get(&whole(name)).is_none() {
+                if !if_absent || known.creates_database {
+                    // It may replace one.
+                    self.remove_tables_of(name, name);
                     let charset = charset_in(*options).or(known.server_charset.map(str::to_owned));
-                    self.put(&whole(name), Table { charset, ..Table::default() });
+                    self.put(
+                        &whole(name),
+                        Table { charset, is_complete: true, ..Table::default() },
+                    );
                 }
             }
             Ddl::AlterDatabase { name, options } => {
                 if let Some(charset) = charset_in(*options) {
-                    self.take(&whole(name));
-                    self.put(&whole(name), Table { charset: Some(charset), ..Table::default() });
+                    let database = self.take(&whole(name)).unwrap_or_default();
+                    self.put(&whole(name), Table { charset: Some(charset), ..database });
                 }
             }
             Ddl::DropDatabase(name) => self.drop_database(name),
             Ddl::CreateTable { name, if_absent, definition } => {
                 // MySQL logs this even if the table exists, and it may have been altered since.
-                let is_new = known.creates_table || self.get(&whole(&name.0)).is_some();
-                if !if_absent || is_new && self.get(name).is_none() {
+                let is_new = self.get(&whole(&name.0)).is_some_and(|database| database.is_complete)
+                    && self.get(name).is_none();
+                if !if_absent || known.creates_table || is_new {
                     self.replace(name, None);
                     ensure!(!ddl.copies_rows(), "its columns come from a query");
                     let table = self.created(sql, name, *definition)?;

@@ -53,6 +53,11 @@ impl<'a> Sql<'a> {
         if tokens.eat("SET STATEMENT") {
             tokens.skip_past("FOR");
         }
+        // MariaDB runs the statement that it analyzes.
+        if tokens.eat("ANALYZE") && tokens.eat("FORMAT") {
+            tokens.eat_sign('=');
+            tokens.skip();
+        }
         if tokens.eat("SAVEPOINT") {
             tokens.name().map_or(Statement::Other, Statement::Savepoint)
         } else if tokens.eat_any(&["ROLLBACK TO SAVEPOINT", "ROLLBACK TO"]) {

@@ -28,6 +28,9 @@ pub struct Table {
     /// Whether MariaDB may add a column for the hash of a unique key that is too long for an index.
     #[serde(rename = "hashes", skip_serializing_if = "std::ops::Not::not")]
     pub may_have_hashes: bool,
+    /// Of a database: whether every table in it is known.
+    #[serde(rename = "complete", skip_serializing_if = "std::ops::Not::not")]
+    pub is_complete: bool,
 }
 
 /// The clauses of one statement, which all speak of the table as it was before.

@@ -204,6 +204,7 @@ fn leave(log: &LogFile, next: LogFile, context: &Context) -> Result<LogFile> {
         bail!("{place}: the file is cut short, though {} follows it", next.name);
     }
     if log.unread()? > 0 {
+        ensure!(!log.ends_in_a_stop()?, "{place}: the transaction here is damaged");
         context.report(format_args!(
             "{place}: the server died before it committed the transaction here"
         ));
