@@ -19,6 +19,13 @@ fn digits<const N: usize>(mut number: u32, out: &mut Vec<u8>) {
     out.extend_from_slice(&text);
 }
 
+/// The last two digits of `number`.
+#[inline]
+fn pair(number: u32) -> [u8; 2] {
+    let number = (number % 100) as u8;
+    [b'0' + number / 10, b'0' + number % 10]
+}
+
 #[inline]
 fn padded(number: u32, width: u8, out: &mut Vec<u8>) {
     let mut text = itoa::Buffer::new();
@@ -72,24 +79,17 @@ pub fn decimal(stored: &[u8], precision: u8, scale: u8, out: &mut Vec<u8>) -> Re
 
 #[inline]
 pub fn date(year: u32, month: u32, day: u32, out: &mut Vec<u8>) {
-    digits::<4>(year, out);
-    out.push(b'-');
-    digits::<2>(month, out);
-    out.push(b'-');
-    digits::<2>(day, out);
+    let [[a, b], [c, d], [e, f], [g, h]] = [pair(year / 100), pair(year), pair(month), pair(day)];
+    out.extend_from_slice(&[a, b, c, d, b'-', e, f, b'-', g, h]);
 }
 
 #[inline]
 fn clock(hours: u32, minutes: u32, seconds: u32, out: &mut Vec<u8>) {
-    if hours < 100 {
-        digits::<2>(hours, out);
-    } else {
-        digits::<3>(hours, out);
+    if hours >= 100 {
+        digits::<1>(hours / 100, out);
     }
-    out.push(b':');
-    digits::<2>(minutes, out);
-    out.push(b':');
-    digits::<2>(seconds, out);
+    let [[a, b], [c, d], [e, f]] = [pair(hours), pair(minutes), pair(seconds)];
+    out.extend_from_slice(&[a, b, b':', c, d, b':', e, f]);
 }
 
 #[inline]

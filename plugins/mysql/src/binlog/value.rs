@@ -117,7 +117,7 @@ pub struct Scratch {
 
 impl Codec {
     /// Reads a value in a row, of the length that its [`Extent`] gives.
-    #[inline]
+    #[inline(always)]
     pub fn stored<'a>(&'a self, stored: &'a [u8], scratch: &'a mut Scratch) -> Result<Value<'a>> {
         let (mut reader, out) = (Reader(stored), &mut scratch.text);
         out.clear();

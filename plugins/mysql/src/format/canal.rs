@@ -87,7 +87,7 @@ pub fn types(fields: &[Field]) -> Vec<u8> {
         out.extend_from_slice(label.as_bytes());
         let start = out.len();
         for field in fields {
-            out.extend_from_slice(&field.label);
+            field.label.write(&mut out);
             match (jdbc_type(field), &field.declared) {
                 ((number, _), _) if label.contains("\"sql") => json(&number, &mut out),
                 (_, Some(declared)) => string(declared, &mut out),

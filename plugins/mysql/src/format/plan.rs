@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::canal;
-use super::text::string;
+use super::text::{Label, string};
 use crate::binlog::charset::Charset;
 use crate::binlog::table_map::{Mapped, TableMap};
 use crate::binlog::value::{Codec, Extent, Type};
@@ -28,7 +28,7 @@ pub struct Plan {
 pub struct Field {
     pub name: String,
     /// `,"name":`.
-    pub label: Vec<u8>,
+    pub label: Label,
     pub extent: Extent,
     pub codec: Codec,
     pub is_nullable: bool,
@@ -42,7 +42,14 @@ impl Field {
         string(&name, &mut label);
         label.push(b':');
         let declared = declared.map(Column::type_text);
-        Self { name, label, extent: codec.kind.extent(), codec, is_nullable, declared }
+        Self {
+            name,
+            label: Label::new(label),
+            extent: codec.kind.extent(),
+            codec,
+            is_nullable,
+            declared,
+        }
     }
 
     /// What the log says of a column counts for more than what its DDL said.

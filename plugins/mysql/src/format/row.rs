@@ -159,6 +159,10 @@ impl<'a> Row<'a> {
     pub fn has_changed(&self, index: usize) -> bool {
         match (self.cell(Side::Old, index), self.cell(Side::New, index)) {
             (Cell::Absent, _) | (Cell::Null, Cell::Null) => false,
+            // Most values are too short to be worth a call.
+            (Cell::Stored(a, b), Cell::Stored(c, d)) if b - a <= 8 => {
+                self.part(a, b).iter().ne(self.part(c, d))
+            }
             (Cell::Stored(a, b), Cell::Stored(c, d)) => self.part(a, b) != self.part(c, d),
             _ => true,
         }
@@ -212,7 +216,7 @@ impl<'a> Row<'a> {
     ) -> Result<()> {
         let start = out.len();
         self.each(side, columns, scratch, |field, value| {
-            out.extend_from_slice(&field.label);
+            field.label.write(out);
             write(field, value, out);
         })?;
         super::text::close_object(start, out);

@@ -21,6 +21,33 @@ pub fn string(text: &str, out: &mut Vec<u8>) {
     }
 }
 
+/// Text that is written for every row. Copying a fixed length and cutting it needs no call.
+#[derive(Debug)]
+pub struct Label {
+    padded: Vec<u8>,
+    length: usize,
+}
+
+impl Label {
+    const SHORT: usize = 32;
+
+    pub fn new(mut text: Vec<u8>) -> Self {
+        let length = text.len();
+        text.resize(length.max(Self::SHORT), 0);
+        Self { padded: text, length }
+    }
+
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let end = out.len() + self.length;
+        match <&[u8; Self::SHORT]>::try_from(&self.padded[..]) {
+            Ok(short) => out.extend_from_slice(short),
+            Err(_) => out.extend_from_slice(&self.padded),
+        }
+        out.truncate(end);
+    }
+}
+
 /// For text that needs no escapes.
 #[inline]
 pub fn quoted(text: &[u8], out: &mut Vec<u8>) {
@@ -61,7 +88,7 @@ pub fn name_fields(label: &str, database: &str, table: Option<&str>, out: &mut V
 }
 
 /// A value in the default format.
-#[inline]
+#[inline(always)]
 pub fn value(value: Value<'_>, out: &mut Vec<u8>) {
     match value {
         Value::Null => out.extend_from_slice(b"null"),
