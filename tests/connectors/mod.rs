@@ -59,7 +59,8 @@ suite! {
     sqlite: "Sinks" "sql" = stores::Table::new(Kind::Sqlite) => [order, shutdown, redelivery];
     mariadb: "Sinks" "sql" = stores::Table::new(Kind::MariaDb) => ALL;
     postgres: "Sinks" "sql" = stores::Table::new(Kind::Postgres) => ALL;
-    binlog_files: "Sources" "mysql_binlog" = stores::Table::new(Kind::MariaDb).map(stores::Binlog) => [order, shutdown, redelivery];
+    binlog_files: "Sources" "mysql_binlog" = stores::Binlog::in_files() => [order, shutdown, redelivery];
+    binlog_replica: "Sources" "mysql_binlog" = stores::Binlog::as_replica() => ALL;
     hdfs: "Sinks" "hdfs" = stores::Hdfs::new() => ALL;
     elasticsearch: "Sinks" "elasticsearch" = stores::Index::new() => ALL;
 }

@@ -123,13 +123,26 @@ impl Connector for Table {
     }
 }
 
-/// The rows that are inserted into a table, from the log's files.
-pub struct Binlog(pub Table);
+/// The rows that are inserted into a table.
+pub struct Binlog(Table);
+
+impl Binlog {
+    pub fn as_replica() -> Option<Self> {
+        Table::new(Kind::MariaDb).map(Self)
+    }
+
+    pub fn in_files() -> Option<Self> {
+        Some(Self(Table { proxy: None, ..Table::new(Kind::MariaDb)? }))
+    }
+}
 
 impl Connector for Binlog {
     fn source(&self) -> String {
         let (name, folder) = (&self.0.database.name, mysql(self.0.database.kind).unwrap().data());
-        let place = format!("directory = {}", folder.display());
+        let place = match self.0.url_of_proxy() {
+            Some(url) => format!("url = {url}"),
+            None => format!("directory = {}", folder.display()),
+        };
         format!("type = mysql_binlog\n{place}\ntables = {name}.events\nincludeDdl = false")
     }
 
@@ -141,5 +154,9 @@ impl Connector for Binlog {
     fn stored(&self, project: &Project) -> Vec<String> {
         let changes = project.lines("out").into_iter().flat_map(|line| line.parse::<Value>());
         changes.map(|change| change["data"]["line"].as_str().unwrap().to_owned()).collect()
+    }
+
+    fn proxy(&self) -> Option<&Proxy> {
+        self.0.proxy.as_ref()
     }
 }
