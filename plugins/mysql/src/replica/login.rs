@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use aws_lc_rs::rsa::{OAEP_SHA1_MGF1SHA1, OaepPublicEncryptingKey, PublicEncryptingKey};
 use flumen_net::tls::ClientTls;
 use mysql_common::constants::CapabilityFlags as Can;
 use mysql_common::io::ParseBuf;
@@ -11,6 +12,8 @@ use mysql_common::packets::{
 };
 use mysql_common::proto::MySerialize;
 use percent_encoding::percent_decode_str;
+use rustls::pki_types::SubjectPublicKeyInfoDer;
+use rustls::pki_types::pem::PemObject;
 use tokio::net::TcpStream;
 use url::Url;
 
@@ -115,7 +118,7 @@ impl Account {
                 [1, 4] => vec![ASK_FOR_KEY],
                 [1, key @ ..] if key.starts_with(b"-----BEGIN") => {
                     let masked = password.iter().zip(nonce.iter().cycle()).map(|(a, b)| a ^ b);
-                    mysql_common::crypto::encrypt(&masked.collect::<Vec<_>>(), key)
+                    encrypt(&masked.collect::<Vec<_>>(), key)?
                 }
                 _ => bail!("the server asks for a way of logging in that flumen lacks"),
             };
@@ -144,6 +147,21 @@ impl std::fmt::Display for Account {
     }
 }
 
+/// Encrypts with the server's public key. `mysql_common` would panic at a malformed one.
+fn encrypt(password: &[u8], pem: &[u8]) -> Result<Vec<u8>> {
+    let key = SubjectPublicKeyInfoDer::from_pem_slice(pem)
+        .ok()
+        .and_then(|der| {
+            OaepPublicEncryptingKey::new(PublicEncryptingKey::from_der(&der).ok()?).ok()
+        })
+        .context("the server's public key is no RSA key of 2048 to 8192 bits; `ssl` needs none")?;
+    let mut sealed = vec![0; key.ciphertext_size()];
+    key.encrypt(&OAEP_SHA1_MGF1SHA1, password, &mut sealed, None)
+        .ok()
+        .context("the password is too long for the server's RSA key; set `ssl`")?;
+    Ok(sealed)
+}
+
 fn bytes_of(packet: &impl MySerialize) -> Vec<u8> {
     let mut bytes = Vec::new();
     packet.serialize(&mut bytes);
@@ -153,6 +171,20 @@ fn bytes_of(packet: &impl MySerialize) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_malformed_key_from_the_server_is_an_error() {
+        let account = Account::parse("mysql://u:p@localhost").unwrap();
+        let pem = |body| format!("-----BEGIN PUBLIC KEY-----\n{body}\n-----END PUBLIC KEY-----\n");
+        for key in ["-----BEGIN".to_owned(), pem(""), pem("!"), pem("MIIBIjANBgkq")] {
+            let (near, far) = tokio::io::duplex(1024);
+            let [mut near, mut server] =
+                [near, far].map(|end| Packets::new(Box::new(end), Duration::from_secs(60)));
+            server.reply(&[&[1], key.as_bytes()].concat()).await.unwrap();
+            let error = account.answer_challenges(&mut near, vec![7; 20]).await.unwrap_err();
+            assert!(error.to_string().contains("no RSA key"), "{error}");
+        }
+    }
 
     #[test]
     fn a_url_is_decoded_and_a_wrong_one_is_not_quoted() {
