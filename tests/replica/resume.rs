@@ -6,6 +6,7 @@ use flumen_engine::testkit::eventually;
 
 use super::relay::Relay;
 use super::{Follower, insert, logs, on_each_server, options, purge, reset};
+use crate::monitor::Port;
 use crate::support::mysql::{Flavour, MySql};
 
 const MODES: [&str; 2] = ["gtid: false", "gtid: true"];
@@ -199,11 +200,49 @@ fn b11_a_row_of_more_than_one_packet_arrives_whole() {
 }
 
 #[test]
-fn b14_missed_heartbeats_cause_a_reconnect() {
+fn a_large_compressed_transaction_takes_little_memory() {
+    on_each_server(|server| {
+        if server.flavour != Flavour::MySql {
+            return;
+        }
+        let follower = Follower::new(server.port, "gtid: false");
+        let agent = follower.start();
+        agent.wait_for_log("following");
+        // Noise, so that it is one event of 80 MB. Only the server can name the table's columns.
+        let noise = ["RANDOM_BYTES(1000)"; 10].join(", ");
+        server.query(&format!(
+            "SET sql_log_bin = 0; CREATE DATABASE bulk; CREATE TABLE bulk.noise (bytes BLOB);
+             CREATE TABLE bulk.model (id INT); SET sql_log_bin = 1;
+             CREATE TABLE shop.copy LIKE bulk.model;
+             SET binlog_transaction_compression = ON, cte_max_recursion_depth = 8000;
+             BEGIN; INSERT INTO shop.copy VALUES (1);
+             INSERT INTO bulk.noise WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 8000)
+               SELECT CONCAT({noise}) FROM n;
+             INSERT INTO shop.copy VALUES (2); COMMIT; DROP DATABASE bulk"
+        ));
+        let events = server.query("SHOW BINLOG EVENTS LIMIT 12").concat();
+        assert!(events.contains("Transaction_payload") && logs(server)[0].1 > 80_000_000);
+        insert(server, [3]);
+        follower.wait_for_id(3);
+        assert!(agent.peak_mebibytes() < 60, "{} MiB", agent.peak_mebibytes());
+        agent.stop();
+        insert(server, [4]);
+        // A new one first looks through the log for DDL, and there passes over the transaction.
+        for follower in [follower, Follower::new(server.port, "gtid: true")] {
+            follower.catch_up();
+            assert_eq!(follower.ids(), [1, 2, 3, 4]);
+        }
+    });
+}
+
+#[test]
+fn b14_missed_heartbeats_cause_a_reconnect_and_lag_is_visible() {
     on_each_server(|server| {
         let relay = Relay::to(server.port);
         let follower = Follower::new(relay.port, "heartbeatInterval: 200ms");
-        let agent = follower.start();
+        let port = Port::free();
+        let start = || follower.0.start(&format!("-f agent.yaml --monitor {}", port.0));
+        let agent = start();
         insert(server, [1]);
         follower.wait_for_id(1);
         relay.wait_for_event(logs(server)[0].1);
@@ -212,7 +251,24 @@ fn b14_missed_heartbeats_cause_a_reconnect() {
         let _open = relay.silent();
         follower.wait_for_id(2);
         agent.wait_for_log("the server has been silent for 600ms");
+        // A change of long ago counts as lag until a heartbeat says that no other follows it.
+        let insert_at = |id: u64, time: usize| {
+            server.query(&format!(
+                "SET timestamp = {time} /*!80001 , original_commit_timestamp = {time}000000 */;
+                 INSERT INTO shop.item VALUES ({id}, 0)"
+            ));
+            port.wait_for("last_event_time", "db", time);
+        };
+        insert_at(3, 1_600_000_000);
+        port.wait_for("lag_seconds", "db", 0);
+        follower.wait_for_id(3);
         agent.stop();
-        assert_eq!(follower.ids(), [1, 2]);
+        assert_eq!(follower.ids(), [1, 2, 3]);
+        follower.point_at(server.port, "heartbeatInterval: 600s");
+        let _agent = start();
+        insert_at(4, 1_700_000_000);
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+        let lag = port.series("lag_seconds", "db").unwrap();
+        assert!((now - 1_700_000_000.0 - lag).abs() < 600.0, "{lag}");
     });
 }

@@ -1,11 +1,14 @@
 //! How a folder or a server hands its log to the decoder.
 
+use std::fs::File;
+
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use flumen_engine::{Context, async_trait};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::binlog::file::Piece;
+use crate::binlog::file::{Part, Piece};
+use crate::binlog::frame::Header;
 use crate::gtid::GtidSet;
 use crate::pointer::{Pointer, Start};
 use crate::schema::{Known, Name};
@@ -45,6 +48,8 @@ pub enum Fed {
     Gap,
     /// Whole events from a server, which may leave some out, so their headers give their positions.
     Streamed(Bytes),
+    /// The same for one large compressed transaction, whose whole event is in a file.
+    Spilled(Header, Part<File>),
     /// A `CREATE DATABASE` or `CREATE TABLE` that holds from here on. It makes no event.
     Definition { database: String, statement: String },
     /// Rows of a defined table, as the text protocol sends them for its

@@ -37,6 +37,28 @@ impl<F: Borrow<File>> Read for Part<F> {
     }
 }
 
+impl Part<File> {
+    /// The body of the long event that this is, if its checksum is right.
+    pub fn verified_body(self, description: Description) -> Result<Self> {
+        let Self(file, Range { start, mut end }) = self;
+        if description.has_checksums {
+            end -= 4;
+            verify(&file, start..end)?;
+        }
+        Ok(Self(file, start + HEADER as u64..end))
+    }
+}
+
+/// Compares an event's header and body with the checksum after them, a block at a time.
+fn verify(file: &File, content: Range<u64>) -> Result<()> {
+    let mut sum = crc32fast::Hasher::new();
+    for start in content.clone().step_by(BLOCK as usize) {
+        sum.update(&read_at(file, start, BLOCK.min(content.end - start))?);
+    }
+    ensure!(read_at(file, content.end, 4)? == sum.finalize().to_le_bytes(), WRONG_CHECKSUM);
+    Ok(())
+}
+
 /// Gives verified events, but none of a transaction whose end is not yet in the file: should the
 /// server die before it writes that, the transaction never happened.
 #[derive(Debug)]
@@ -192,14 +214,7 @@ impl LogFile {
 
     fn scan_payload(&mut self, header: &Header, body_end: u64) -> Result<()> {
         if self.description.has_checksums {
-            let mut sum = crc32fast::Hasher::new();
-            for start in (self.scanned..body_end).step_by(BLOCK as usize) {
-                sum.update(&read_at(&self.file, start, BLOCK.min(body_end - start))?);
-            }
-            ensure!(
-                read_at(&self.file, body_end, 4)? == sum.finalize().to_le_bytes(),
-                WRONG_CHECKSUM
-            );
+            verify(&self.file, self.scanned..body_end)?;
         }
         self.scanned += header.length as u64;
         (self.whole, self.phase, self.has_ended) = (self.scanned, Phase::Between, false);

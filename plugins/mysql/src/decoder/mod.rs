@@ -94,6 +94,8 @@ pub enum Step {
 
 pub type Output = Box<dyn FnMut(Step) -> Result<()> + Send>;
 
+const NO_DESCRIPTION: &str = "the log's format description is missing";
+
 pub struct Decoder {
     options: Options,
     out: Output,
@@ -188,11 +190,12 @@ impl Decoder {
             }
             Fed::Stored(Piece::Events(events)) => self.events(&events, true),
             Fed::Stored(Piece::Payload(header, body)) => {
-                let start = self.position;
-                self.position += header.length as u64;
-                let result =
-                    self.follow_payload(&header, BufReader::with_capacity(128 << 10, body), start);
-                result.with_context(|| format!("{}:{start}", self.pointer.file))
+                self.long_payload(&header, Ok(body), self.position + header.length as u64)
+            }
+            Fed::Spilled(header, event) => {
+                let description = self.description.context(NO_DESCRIPTION);
+                let body = description.and_then(|description| event.verified_body(description));
+                self.long_payload(&header, body, header.end_after(self.position))
             }
             Fed::Streamed(events) => self.events(&events, false),
         };
@@ -231,6 +234,20 @@ impl Decoder {
         Ok(())
     }
 
+    /// Takes a compressed transaction that ends at `end` in the log.
+    fn long_payload(
+        &mut self,
+        header: &Header,
+        body: Result<impl std::io::Read>,
+        end: u64,
+    ) -> Result<()> {
+        let start = self.position.max(end.saturating_sub(header.length as u64));
+        self.position = end;
+        let body = body.map(|body| BufReader::with_capacity(128 << 10, body));
+        let result = body.and_then(|body| self.follow_payload(header, body, start));
+        result.with_context(|| format!("{}:{start}", self.pointer.file))
+    }
+
     fn events(&mut self, mut events: &[u8], are_stored: bool) -> Result<()> {
         while !events.is_empty() && !self.has_stopped {
             let (header, event) = first_event(events)?.context("an event is cut short")?;
@@ -264,7 +281,7 @@ impl Decoder {
         if header.kind == kind::FORMAT_DESCRIPTION {
             return self.describe(header, event);
         }
-        let description = self.description.context("the log's format description is missing")?;
+        let description = self.description.context(NO_DESCRIPTION)?;
         let body = if is_verified {
             description.body(event)?
         } else {

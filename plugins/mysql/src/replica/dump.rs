@@ -1,10 +1,14 @@
 //! The stream of events that a server sends to a replica.
 
+use std::io::Write;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use flumen_engine::blocking;
 
 use super::client::{Client, ServerError, is_end};
+use crate::binlog::file::Part;
 use crate::binlog::frame::{self, ARTIFICIAL, Description, Header, MAGIC, kind};
 use crate::gtid::GtidSet;
 
@@ -14,6 +18,9 @@ const NON_BLOCKING: u16 = 1;
 /// Newer MariaDB leaves positions out of events, so none may be missing from the count.
 const MARIADB_WITH_ANNOTATIONS: u16 = 2;
 const MISSED_HEARTBEATS: u32 = 3;
+/// The longest compressed transaction that is held in memory.
+const LONGEST_HELD: usize = 1 << 20;
+const WRONG_LENGTH: &str = "an event from the server has the wrong length";
 /// The position of a file's first event.
 pub const FILE_HEAD: u64 = MAGIC.len() as u64;
 
@@ -39,6 +46,8 @@ pub enum Item<'a> {
     File,
     /// A whole event, which ends at the dump's `position`.
     Event(Header, &'a [u8]),
+    /// A large compressed transaction, which is dropped unless [`Dump::spill`] is called next.
+    Large(Header),
     Heartbeat,
     /// The log ends here, for a dump that does not follow it.
     End,
@@ -122,7 +131,15 @@ impl Dump {
     pub fn take(&mut self) -> Result<Option<Item<'_>>> {
         let packets = &mut self.client.packets;
         let (header, taken) = loop {
-            let Some(taken) = packets.take() else { return Ok(None) };
+            let Some(taken) = packets.take() else {
+                let Some(header) = large_transaction(packets.head()) else { return Ok(None) };
+                packets.split_next();
+                self.position = header.end_after(self.position);
+                if is_before(&mut self.far_start, self.position)? {
+                    continue;
+                }
+                return Ok(Some(Item::Large(header)));
+            };
             let payload = ServerError::check(packets.payload(taken.clone()))?;
             if is_end(payload) {
                 ensure!(!self.follows, "the server has ended the stream");
@@ -130,7 +147,7 @@ impl Dump {
             }
             let [0, event @ ..] = payload else { bail!("the server sent what is no event") };
             let header = Header::read(event)?.filter(|header| header.length == event.len());
-            let header = header.context("an event from the server has the wrong length")?;
+            let header = header.context(WRONG_LENGTH)?;
             match header.kind {
                 kind::HEARTBEAT | kind::HEARTBEAT_V2 => return Ok(Some(Item::Heartbeat)),
                 kind::ROTATE
@@ -150,19 +167,30 @@ impl Dump {
                 kind::FORMAT_DESCRIPTION if header.end == 0 => break (header, taken),
                 _ => self.position = header.end_after(self.position),
             }
-            match self.far_start {
-                Some(_) if header.kind == kind::FORMAT_DESCRIPTION => break (header, taken),
-                Some(start) if self.position < start => {}
-                Some(start) => {
-                    ensure!(self.position == start, "no event begins at the position");
-                    self.far_start = None;
-                }
+            match header.kind {
+                kind::FORMAT_DESCRIPTION => break (header, taken),
+                _ if is_before(&mut self.far_start, self.position)? => {}
                 // The server has decrypted what follows.
-                None if header.kind == kind::MARIADB_START_ENCRYPTION => {}
-                None => break (header, taken),
+                kind::MARIADB_START_ENCRYPTION => {}
+                _ => break (header, taken),
             }
         };
         Ok(Some(Item::Event(header, &packets.payload(taken)[1..])))
+    }
+
+    /// Writes the event of an [`Item::Large`] to a file with no name in `folder`.
+    pub async fn spill(&mut self, header: &Header, folder: &Path) -> Result<Part<std::fs::File>> {
+        let failed = || format!("cannot hold a transaction in {}", folder.display());
+        let mut file = blocking(|| tempfile::tempfile_in(folder)).with_context(failed)?;
+        // A status byte comes before the event.
+        let (end, mut written) = (1 + header.length, 0);
+        while let Some(piece) = self.client.packets.piece().await? {
+            written += piece.len();
+            ensure!(written <= end, WRONG_LENGTH);
+            blocking(|| file.write_all(piece)).with_context(failed)?;
+        }
+        ensure!(written == end, WRONG_LENGTH);
+        Ok(Part(file, 1..end as u64))
     }
 
     /// Where the events that follow an [`Item::File`] begin.
@@ -181,6 +209,21 @@ impl Dump {
             }
         }
     }
+}
+
+/// The header in the first bytes of a payload, if its event is not to be held in memory.
+fn large_transaction(head: &[u8]) -> Option<Header> {
+    let header = Header::read(head.strip_prefix(&[0])?).ok()??;
+    (header.kind == kind::TRANSACTION_PAYLOAD && header.length > LONGEST_HELD).then_some(header)
+}
+
+/// Whether the event that ends at `end` lies before `far_start`, which is cleared once reached.
+#[inline]
+fn is_before(far_start: &mut Option<u64>, end: u64) -> Result<bool> {
+    let Some(start) = *far_start else { return Ok(false) };
+    ensure!(end <= start, "no event begins at the position");
+    *far_start = (end < start).then_some(start);
+    Ok(true)
 }
 
 /// A set in the form of MySQL's `Previous_gtids` event.

@@ -61,7 +61,9 @@ impl Feed for Replica {
             let dump =
                 peer.dump(&request, Some(self.heartbeat).filter(|_| !context.is_once())).await?;
             context.note(format_args!("following {} from {request}", self.server.account));
-            Forwarder::new(&peer, &self.tables, out, definitions).run(dump).await
+            Forwarder::new(&peer, &self.tables, out, definitions)
+                .run(dump, context.state_dir())
+                .await
         };
         follow
             .await

@@ -1,6 +1,7 @@
 //! From a dump to the decoder, with each definition from the server at its place.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::path::Path;
 
 use anyhow::Result;
 use tokio::sync::oneshot;
@@ -35,12 +36,13 @@ impl<'a> Forwarder<'a> {
         Self { peer, tables, out, definitions, changed: Vec::new(), events: Vec::new() }
     }
 
-    pub async fn run(mut self, mut dump: Dump) -> Result<()> {
-        let followed = self.follow(&mut dump).await;
+    /// Large transactions pass through files in `scratch`.
+    pub async fn run(mut self, mut dump: Dump, scratch: &Path) -> Result<()> {
+        let followed = self.follow(&mut dump, scratch).await;
         followed.and(self.flush().await)
     }
 
-    async fn follow(&mut self, dump: &mut Dump) -> Result<()> {
+    async fn follow(&mut self, dump: &mut Dump, scratch: &Path) -> Result<()> {
         let mut watch = DdlWatch::default();
         loop {
             if !self.definitions.is_empty() {
@@ -67,6 +69,13 @@ impl<'a> Forwarder<'a> {
                         self.events.reserve_exact(room);
                     }
                     self.events.extend_from_slice(event);
+                }
+                Some(Item::Large(header)) => {
+                    let event = dump.spill(&header, scratch).await?;
+                    if !self.changed.is_empty() {
+                        self.learn_changed(dump).await?;
+                    }
+                    self.send(Fed::Spilled(header, event)).await?;
                 }
                 Some(Item::File) => {
                     self.send(Fed::File { name: dump.file.clone(), position: dump.start() })

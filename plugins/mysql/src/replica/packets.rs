@@ -14,6 +14,7 @@ const FULL: usize = 0xff_ffff;
 const USUAL_BUFFER: usize = 256 << 10;
 /// The ceiling of `max_allowed_packet`, and room for headers.
 const LARGEST_PAYLOAD: usize = (1 << 30) + (1 << 20);
+const NO_REST: (usize, bool) = (0, false);
 
 /// A connection that lends each payload from its read buffer.
 pub struct Packets {
@@ -23,11 +24,13 @@ pub struct Packets {
     buffer: Vec<u8>,
     taken: usize,
     sequence: u8,
+    /// Of a payload that is taken in pieces: the bytes left of its packet, and whether more follow.
+    rest: (usize, bool),
 }
 
 impl Packets {
     pub fn new(stream: Stream, patience: Duration) -> Self {
-        Self { stream, patience, buffer: Vec::new(), taken: 0, sequence: 0 }
+        Self { stream, patience, buffer: Vec::new(), taken: 0, sequence: 0, rest: NO_REST }
     }
 
     /// The lengths of the next payload's packets, as far as their headers have been read.
@@ -49,8 +52,12 @@ impl Packets {
     }
 
     /// Takes the next payload if all of it has been read. It stays in place until the next `fill`.
+    /// Pieces that are left of the last one are dropped.
     #[inline]
     pub fn take(&mut self) -> Option<Range<usize>> {
+        while self.rest != NO_REST {
+            self.take_piece()?;
+        }
         let (start, end) = (self.taken + HEADER, self.taken + self.wanted());
         if end > self.buffer.len() {
             return None;
@@ -70,6 +77,39 @@ impl Packets {
         Some(start..joined)
     }
 
+    /// What has been read of the payload that `take` has just found to be incomplete.
+    pub fn head(&self) -> &[u8] {
+        self.buffer.get(self.taken + HEADER..).filter(|_| self.rest == NO_REST).unwrap_or_default()
+    }
+
+    /// Has the next payload come through [`piece`](Self::piece), so that it is never held whole.
+    pub fn split_next(&mut self) {
+        self.rest = (0, true);
+    }
+
+    fn take_piece(&mut self) -> Option<Range<usize>> {
+        if self.rest.0 == 0 {
+            let length = self.parts().next()?;
+            (self.taken, self.rest) = (self.taken + HEADER, (length, length == FULL));
+        } else if self.unread() == 0 {
+            return None;
+        }
+        let (start, length) = (self.taken, self.rest.0.min(self.unread()));
+        (self.taken, self.rest.0) = (start + length, self.rest.0 - length);
+        Some(start..self.taken)
+    }
+
+    /// Waits for the next piece of a payload that was split. There is none after its end.
+    pub async fn piece(&mut self) -> Result<Option<&[u8]>> {
+        while self.rest != NO_REST {
+            match self.take_piece() {
+                Some(taken) => return Ok(Some(self.payload(taken))),
+                None => self.fill().await?,
+            }
+        }
+        Ok(None)
+    }
+
     /// The bytes that were read and are not yet taken.
     pub fn unread(&self) -> usize {
         self.buffer.len() - self.taken
@@ -84,7 +124,7 @@ impl Packets {
     /// Waits for more bytes. Cancelling it loses none.
     pub async fn fill(&mut self) -> Result<()> {
         self.buffer.drain(..std::mem::take(&mut self.taken));
-        let wanted = self.wanted();
+        let wanted = if self.rest == NO_REST { self.wanted() } else { 0 };
         ensure!(wanted <= LARGEST_PAYLOAD, "the server sends a packet of more than 1 GiB");
         let size = wanted.max(self.buffer.len() + 1).max(USUAL_BUFFER);
         if size == USUAL_BUFFER {
@@ -142,18 +182,31 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn payloads_around_the_size_at_which_they_split_arrive_whole() {
+    async fn payloads_around_the_size_at_which_they_split_arrive_whole_or_in_pieces() {
         let (near, far) = tokio::io::duplex(100_003);
         let [mut near, mut far] =
             [near, far].map(|end| Packets::new(Box::new(end), Duration::from_secs(60)));
         let pattern = (0..=250).collect::<Vec<u8>>().repeat(2 * FULL / 250);
         let lengths = [0, 1, FULL - 1, FULL, 5, FULL + 1, 2 * FULL, 7];
         let send = async {
-            for length in lengths {
+            for length in lengths.repeat(3) {
                 near.reply(&pattern[..length]).await.unwrap();
             }
         };
         let receive = async {
+            for length in lengths {
+                far.split_next();
+                let mut joined = Vec::new();
+                while let Some(piece) = far.piece().await.unwrap() {
+                    assert!(piece.len() <= USUAL_BUFFER);
+                    joined.extend_from_slice(piece);
+                }
+                assert!(joined == pattern[..length], "{length}");
+            }
+            for pair in lengths.chunks(2) {
+                far.split_next();
+                assert!(far.read().await.unwrap() == &pattern[..pair[1]], "after {}", pair[0]);
+            }
             for length in lengths {
                 assert!(far.read().await.unwrap() == &pattern[..length], "{length}");
             }
