@@ -134,6 +134,34 @@ fn only_the_events_that_the_broker_cannot_take_become_dead_letters() {
 }
 
 #[test]
+fn a_forbidden_key_makes_a_dead_letter_only_if_it_comes_from_the_event() {
+    let Some(broker) = RabbitMq::shared() else { return };
+    bind(broker, "guarded", "line.guarded");
+    // The broker cuts the longest of these short in its refusal.
+    let forbidden =
+        Vec::from_iter((0..20).map(|count| format!("private{}", "s".repeat(count * 12))));
+    let mut lines = numbered(0..100);
+    forbidden.iter().enumerate().for_each(|(index, line)| lines.insert(index * 5, line.clone()));
+    let to = |key| rabbitmq(broker, &format!("exchange = amq.topic\nroutingKey = {key}"));
+    let project = publishing(&to("%{word}.guarded"), &lines);
+    project.run(ONCE);
+    assert_eq!(broker.take_bodies("guarded"), numbered(0..100));
+    let dead = dead_letters(&project);
+    assert_eq!(dead.len(), forbidden.len());
+    assert!(
+        dead.iter().all(|line| line.contains("permissions forbid") && line.contains("private"))
+    );
+
+    let project = publishing(&to("private"), &lines);
+    let errors = project.fail(ONCE);
+    assert!(
+        errors.contains("access to topic 'private'") && errors.contains("giving up"),
+        "{errors}"
+    );
+    assert!(dead_letters(&project).is_empty());
+}
+
+#[test]
 fn messages_that_a_full_queue_rejects_are_sent_again_and_no_others() {
     let Some(broker) = RabbitMq::shared() else { return };
     let limit = ("x-max-length", AMQPValue::LongInt(60));

@@ -22,7 +22,8 @@ use super::{certify, free_port};
 /// The shared broker's `max_message_size`.
 pub const LARGEST_MESSAGE: usize = 1 << 20;
 
-/// A broker with data of its own. Its user is `flumen`, with the password `secret`.
+/// A broker with data of its own. Its user is `flumen`, with the password `secret`. It may not
+/// publish to `amq.topic` with a key that begins with `private`.
 pub struct RabbitMq {
     server: Option<Server>,
     _port_mapper: Server,
@@ -62,10 +63,22 @@ impl RabbitMq {
         let config = format!(
             "listeners.tcp.1 = 127.0.0.1:{port}\nlisteners.ssl.1 = 127.0.0.1:{tls_port}\n\
              ssl_options.certfile = {place}/cert.pem\nssl_options.keyfile = {place}/key.pem\n\
-             ssl_options.verify = verify_none\ndefault_user = flumen\ndefault_pass = secret\n\
+             ssl_options.verify = verify_none\nload_definitions = {place}/definitions.json\n\
              max_message_size = {LARGEST_MESSAGE}\n"
         );
         fs::write(folder.join("rabbitmq.conf"), config).unwrap();
+        let definitions = serde_json::json!({
+            "vhosts": [{"name": "/"}],
+            "users": [{"name": "flumen", "password": "secret", "tags": "administrator"}],
+            "permissions": [
+                {"user": "flumen", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"},
+            ],
+            "topic_permissions": [{
+                "user": "flumen", "vhost": "/", "exchange": "amq.topic",
+                "write": "^(?!private)", "read": ".*",
+            }],
+        });
+        fs::write(folder.join("definitions.json"), definitions.to_string()).unwrap();
         let erlang = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} \
                       +sbwt none +sbwtdcpu none +sbwtdio none";
         let mut command = Command::new(program);

@@ -15,7 +15,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use crate::connection::{Closed, Connection, Incoming};
 use crate::message::put_properties;
 use crate::sink::{Destination, Unroutable};
-use crate::wire;
+use crate::{screen, wire};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fate {
@@ -95,6 +95,9 @@ impl Confirms {
             && let Ok(limit) = limit.parse()
         {
             self.destination.largest_body.store(limit, Ordering::Relaxed);
+        }
+        if screen::refusal(error).is_some() {
+            self.destination.has_forbidden_keys.store(true, Ordering::Relaxed);
         }
     }
 

@@ -7,6 +7,7 @@ mod broker;
 mod confirms;
 mod connection;
 mod message;
+mod screen;
 mod sink;
 mod source;
 mod wire;

@@ -1,5 +1,6 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use flumen_engine::config::{Check, Invalid, count};
 use flumen_engine::plugin::{Commit, Outcome, Plugin, Sink, Writer};
@@ -13,6 +14,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use crate::broker::{Broker, BrokerSettings, check_name};
 use crate::confirms::Confirms;
 use crate::message::put_properties;
+use crate::screen::Screen;
 use crate::wire::{self, Put};
 
 const MANDATORY: u8 = 1;
@@ -57,6 +59,8 @@ pub struct Destination {
     batch_size: usize,
     /// The broker tells its limit on a body only by closing the channel. The next one keeps to it.
     pub largest_body: AtomicUsize,
+    /// Whether topic permissions have ever refused a key.
+    pub has_forbidden_keys: AtomicBool,
 }
 
 impl Plugin for Settings {
@@ -89,6 +93,7 @@ impl Plugin for Settings {
             unroutable: self.unroutable.unwrap_or(usual),
             batch_size: self.batch_size,
             largest_body: AtomicUsize::new(usize::MAX),
+            has_forbidden_keys: AtomicBool::new(false),
         }))))
     }
 }
@@ -134,6 +139,24 @@ struct Link {
     confirms: Arc<Mutex<Confirms>>,
     largest_frame: usize,
     largest_body: usize,
+    screen: Option<Screen>,
+}
+
+/// Appends a message's frames up to its body, and returns the size of that with the properties.
+pub fn put_publish(
+    exchange: &str,
+    key: &str,
+    body_length: usize,
+    out: &mut Vec<u8>,
+    properties: impl FnOnce(&mut Vec<u8>) -> &mut Vec<u8>,
+) -> usize {
+    out.method(wire::PUBLISH, |out| out.raw(&[0, 0]).short(exchange).short(key).raw(&[MANDATORY]));
+    let start = out.len();
+    out.frame(wire::HEADER, wire::CHANNEL, |out| {
+        out.raw(&wire::PUBLISH.0.to_be_bytes()).raw(&[0, 0]);
+        properties(out.raw(&(body_length as u64).to_be_bytes()))
+    });
+    out.len() - start
 }
 
 impl Link {
@@ -148,7 +171,31 @@ impl Link {
         let confirms = Confirms::new(connection, batches, destination.clone(), context.clone());
         let largest_body = destination.largest_body.swap(usize::MAX, Ordering::Relaxed);
         let confirms = Arc::new(Mutex::new(confirms));
-        Ok(Self { output, published, confirms, largest_frame, largest_body })
+        // A fixed key that is forbidden is a fault of the config, and no event's.
+        let screens = destination.has_forbidden_keys.load(Ordering::Relaxed)
+            && destination.routing_key.varies()
+            && destination.unroutable == Unroutable::Refuse;
+        let screen = match screens {
+            true => Some(Screen::new(destination.broker.connect(context).await?).await?),
+            false => None,
+        };
+        Ok(Self { output, published, confirms, largest_frame, largest_body, screen })
+    }
+
+    async fn forbidden_keys(
+        &mut self,
+        to: &Destination,
+        batches: &[Batch],
+    ) -> Result<BTreeSet<String>> {
+        let (mut keys, mut scratch) = (BTreeSet::<String>::new(), String::new());
+        let Some(screen) = &mut self.screen else { return Ok(keys) };
+        for event in batches.iter().flat_map(Batch::events) {
+            let key = to.routing_key(event, &mut scratch);
+            if key.len() <= wire::LONGEST_NAME && !keys.contains(key) {
+                keys.insert(key.to_owned());
+            }
+        }
+        screen.forbidden(&to.exchange, &Vec::from_iter(keys)).await
     }
 
     /// Appends the frames of one message. After an error, they are to be taken back.
@@ -160,15 +207,9 @@ impl Link {
         } else if event.body().len() > self.largest_body {
             return Err("the body is larger than the broker's max_message_size");
         }
-        out.method(wire::PUBLISH, |out| {
-            out.raw(&[0, 0]).short(exchange).short(key).raw(&[MANDATORY])
-        });
-        let start = out.len();
-        out.frame(wire::HEADER, wire::CHANNEL, |out| {
-            out.raw(&wire::PUBLISH.0.to_be_bytes()).raw(&[0, 0]);
-            put_properties(event, out.raw(&(event.body().len() as u64).to_be_bytes()))
-        });
-        if out.len() - start > self.largest_frame {
+        let size =
+            put_publish(exchange, key, event.body().len(), out, |out| put_properties(event, out));
+        if size > self.largest_frame {
             return Err("the headers are larger than the broker's frame_max");
         }
         for part in event.body().chunks(self.largest_frame - wire::FRAME_OVERHEAD) {
@@ -186,13 +227,17 @@ impl Writer for Publisher {
             Some(link) => link,
             none => none.insert(Link::open(destination, &self.context).await?),
         };
+        let forbidden = link.forbidden_keys(destination, &batches).await?;
         let (mut outcome, mut frames, mut key) = (Outcome::stored(), Vec::new(), String::new());
         for batch in batches {
             frames.reserve(batch.body_bytes() + batch.len() * 100);
             let sent = batch.select((0..batch.len()).filter(|&index| {
                 let (event, start) = (batch.event(index), frames.len());
                 let key = destination.routing_key(event, &mut key);
-                let put = link.put(&destination.exchange, key, event, &mut frames);
+                let put = match forbidden.contains(key) {
+                    true => Err("the broker's topic permissions forbid the routing key"),
+                    false => link.put(&destination.exchange, key, event, &mut frames),
+                };
                 if let Err(reason) = put {
                     frames.truncate(start);
                     outcome.refused.push(batch.select([index]), reason);
@@ -224,9 +269,14 @@ impl Writer for Publisher {
     }
 
     async fn close(&mut self) -> Result<()> {
-        if let Some(link) = &self.link {
+        if let Some(link) = &mut self.link {
             // All is confirmed, so this only spares the broker's log a warning.
-            let goodbye = async { link.confirms.lock().await.connection.close().await };
+            let goodbye = async {
+                if let Some(screen) = &mut link.screen {
+                    _ = screen.close().await;
+                }
+                link.confirms.lock().await.connection.close().await
+            };
             _ = tokio::time::timeout(std::time::Duration::from_secs(1), goodbye).await;
         }
         Ok(())

@@ -45,6 +45,8 @@ pub const DELIVER: Method = (60, 60);
 pub const ACK: Method = (60, 80);
 pub const NACK: Method = (60, 120);
 pub const CONFIRM_SELECT: Method = (85, 10);
+pub const TX_SELECT: Method = (90, 10);
+pub const TX_ROLLBACK: Method = (90, 30);
 
 /// Writing AMQP's types. Each call returns the buffer, for the next field.
 pub trait Put {
