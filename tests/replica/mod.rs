@@ -31,7 +31,7 @@ fn options(flavour: Flavour, own: [&str; 2]) -> Vec<&str> {
 
 /// Runs `test` with each kind of server to itself. The log begins by creating `shop.item`.
 fn on_each_server(test: impl Fn(&MySql)) {
-    type Shared = (Mutex<MySql>, Project, [Child; 2]);
+    type Shared = (Mutex<MySql>, Project, Child);
     static SERVERS: [OnceLock<Option<Shared>>; 2] = [const { OnceLock::new() }; 2];
     if lacks(&["openssl"]) {
         return;
@@ -45,8 +45,8 @@ fn on_each_server(test: impl Fn(&MySql)) {
                 .map(|(option, file)| format!("--ssl-{option}={}", keys.path(file).display()));
             options.extend(tls.iter().map(String::as_str).filter(|_| flavour == Flavour::MariaDb));
             let server = MySql::start(flavour, &options)?;
-            let janitors = [server.data().parent().unwrap(), &keys.path("")].map(janitor);
-            Some((Mutex::new(server), keys, janitors))
+            let janitor = janitor(&keys.path(""));
+            Some((Mutex::new(server), keys, janitor))
         };
         let Some((server, ..)) = slot.get_or_init(start) else { continue };
         let server = server.lock().unwrap_or_else(PoisonError::into_inner);

@@ -43,7 +43,7 @@ pub fn certificates() -> &'static Project {
 }
 
 pub fn mysql(kind: Kind) -> Option<&'static MySql> {
-    static SERVERS: [Shared<MySql>; 2] = [const { OnceLock::new() }; 2];
+    static SERVERS: [OnceLock<Option<MySql>>; 2] = [const { OnceLock::new() }; 2];
     let shared = SERVERS[usize::from(kind == Kind::MySql)].get_or_init(|| {
         let tls = [("ca", "ca.pem"), ("cert", "server.pem"), ("key", "server.key")].map(
             |(option, file)| format!("--ssl-{option}={}", certificates().path(file).display()),
@@ -51,12 +51,9 @@ pub fn mysql(kind: Kind) -> Option<&'static MySql> {
         let options =
             ["--log-bin=bin", "--binlog-format=ROW", "--server-id=1", "--max-allowed-packet=2M"];
         let flavour = if kind == Kind::MySql { Flavour::MySql } else { Flavour::MariaDb };
-        let server =
-            MySql::start(flavour, &[&options[..], &tls.each_ref().map(String::as_str)].concat())?;
-        let janitor = janitor(server.data().parent().unwrap());
-        Some((server, janitor))
+        MySql::start(flavour, &[&options[..], &tls.each_ref().map(String::as_str)].concat())
     });
-    shared.as_ref().map(|(server, _)| server)
+    shared.as_ref()
 }
 
 fn postgres() -> Option<&'static Postgres> {

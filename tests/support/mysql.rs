@@ -2,12 +2,12 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use flumen_engine::testkit::TempDir;
 
 use super::free_port;
-use super::server::{Server, installed, run};
+use super::server::{Server, installed, janitor, run};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flavour {
@@ -23,6 +23,7 @@ pub struct MySql {
     program: PathBuf,
     options: Vec<String>,
     folder: TempDir,
+    _janitor: Child,
 }
 
 /// Small and unsynced, so that it starts quickly.
@@ -49,7 +50,8 @@ impl MySql {
         }
         let options = options.iter().map(|option| option.to_string()).collect();
         let folder = TempDir::new().unwrap();
-        let mut this = Self { server: None, flavour, port: free_port(), program, options, folder };
+        let (port, _janitor) = (free_port(), janitor(folder.path()));
+        let mut this = Self { server: None, flavour, port, program, options, folder, _janitor };
         run(&mut match flavour {
             Flavour::MySql => this.command(&this.program, &["--initialize-insecure"]),
             Flavour::MariaDb => this.command(

@@ -1,13 +1,13 @@
 //! A real OpenSearch node.
 
-use std::process::Command;
+use std::process::{Child, Command};
 use std::sync::OnceLock;
 
 use flumen_engine::testkit::TempDir;
 use serde_json::Value;
 
 use super::free_port;
-use super::server::{Server, installed};
+use super::server::{Server, installed, janitor};
 use crate::net::client::Client;
 
 pub struct OpenSearch {
@@ -15,6 +15,7 @@ pub struct OpenSearch {
     pub port: u16,
     /// Not below `target`, which the server's user may be unable to reach.
     folder: TempDir,
+    _janitor: Child,
 }
 
 impl OpenSearch {
@@ -29,7 +30,9 @@ impl OpenSearch {
     #[track_caller]
     pub fn start() -> Option<Self> {
         installed("opensearch")?;
-        let mut node = Self { server: None, port: free_port(), folder: TempDir::new().unwrap() };
+        let folder = TempDir::new().unwrap();
+        let _janitor = janitor(folder.path());
+        let mut node = Self { server: None, port: free_port(), folder, _janitor };
         node.resume();
         Some(node)
     }
