@@ -71,6 +71,8 @@ impl MySql {
         let mut command = Command::new(program);
         command.current_dir(self.folder.path()).arg("--no-defaults").args(LIGHT).args(arguments);
         command.arg(format!("--datadir={}", self.data().display()));
+        // A starting server clears its temporary folder, which crashes another that shares it.
+        command.arg(format!("--tmpdir={}", self.folder.path().display()));
         if rustix::process::geteuid().is_root() {
             command.arg("--user=root");
         }
