@@ -1,5 +1,7 @@
 # Keeps a copy of the database `shop` on another server, which may be MySQL, MariaDB or PostgreSQL.
-#   flumen agent -f conf/table-sync.yaml -DSOURCE_URL=mysql://user:password@host -DTARGET_URL=mysql://user:password@other/shop
+#   export SOURCE_URL=mysql://user:password@host TARGET_URL=mysql://user:password@other/shop
+#   flumen agent -f conf/table-sync.yaml
+# The target's database must exist. docs/table-sync.md has the rights that both accounts need.
 a1:
   sources:
     shop:
