@@ -61,3 +61,27 @@ fn a_source_that_has_died_is_stuck_and_a_failed_reload_is_only_a_warning() {
         health.body
     );
 }
+
+#[test]
+fn a_log_that_cannot_be_read_is_stuck_until_its_mode_is_mended() {
+    use std::os::unix::fs::PermissionsExt;
+    let (project, port) = (project(&config(TO_FILES)), super::Port::free());
+    project.write("in/closed", "one\n");
+    let set_mode = |mode| {
+        std::fs::set_permissions(project.path("in/closed"), PermissionsExt::from_mode(mode))
+            .unwrap();
+    };
+    set_mode(0);
+    let mut command = std::process::Command::new("setpriv");
+    if rustix::process::geteuid().is_root() {
+        command.arg("--bounding-set=-dac_override,-dac_read_search");
+    }
+    command.arg(env!("CARGO_BIN_EXE_flumen")).current_dir(project.path(""));
+    command.args(format!("agent -f a.yaml --state-dir state --monitor {}", port.0).split(' '));
+    let _agent = project.start_command(command);
+    let cause = port.wait_until_stuck()["cause"].to_string();
+    assert!(cause.contains("in/closed: Permission denied"), "{cause}");
+    set_mode(0o600);
+    port.wait_until_healthy();
+    assert_eq!(project.wait_for_lines("out", 1), ["one"]);
+}

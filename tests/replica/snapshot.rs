@@ -168,3 +168,18 @@ fn a_snapshot_waits_for_a_prepared_transaction_and_is_taken_again_after_a_kill()
         assert!(ids.ends_with(&Vec::from_iter(0..=1 << 15)), "{} rows", ids.len());
     });
 }
+
+#[test]
+fn a_snapshot_that_sees_no_table_is_not_taken_as_done() {
+    on_each_server(|server| {
+        server.query("DROP TABLE shop.item");
+        let follower = Follower::new(server.port, "snapshot: true");
+        assert!(follower.0.fail("agent -f agent.yaml --once").contains("can see no table"));
+        server.query(
+            "SET sql_log_bin = 0; CREATE TABLE shop.item (id INT PRIMARY KEY, qty INT);
+             INSERT INTO shop.item VALUES (7, 0)",
+        );
+        follower.catch_up();
+        assert_eq!(follower.ids(), [7]);
+    });
+}

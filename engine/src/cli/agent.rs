@@ -3,7 +3,7 @@
 use std::io::{Write, stdout};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
@@ -133,7 +133,10 @@ async fn reload(
     config: &mut Config,
 ) -> Result<Vec<String>> {
     *config = arguments.config.load()?;
-    agent.reload(arguments.config.plan(config)?).await
+    let plan = arguments.config.plan(config);
+    agent
+        .reload(plan.map_err(|error| anyhow!("{error}, which the log and `flumen check` show"))?)
+        .await
 }
 
 /// Waits until the files differ from `current` and have stopped changing.

@@ -187,6 +187,6 @@ fn from_flume_ng(argument: OsString) -> Option<OsString> {
 }
 
 /// `1 event`, `1,200 events`.
-fn plural(count: u64, noun: &str) -> String {
+pub(crate) fn plural(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }

@@ -53,7 +53,8 @@ impl StateArguments {
                 {
                     bail!(
                         "agent {agent} has positions or events from the config {0}, which is gone.\n  \
-                         To go on from them:  mv '{1}' '{2}'\n  To discard them:     rm -r '{1}'",
+                         To go on from them:  mv '{1}' '{2}'\n  To discard them:     rm -r '{1}'\n  \
+                         To leave them alone: mkdir '{2}'",
                         owner.config,
                         other.display(),
                         folder.display()

@@ -12,6 +12,7 @@ use super::agent::Agent;
 use super::components::{Components, RunningChannel, all_ended};
 use super::running::Running;
 use crate::Context;
+use crate::cli::plural;
 use crate::config::Plan;
 use crate::metrics::Metrics;
 
@@ -153,8 +154,10 @@ impl Agent {
         };
         if self.close(&outlet.context, latest, outlet.close()).await && undelivered > 0 {
             tracing::info!(
-                "{}: {undelivered} events are left for the next start",
-                outlet.context.label()
+                "{}: {} {} left for the next start",
+                outlet.context.label(),
+                plural(undelivered, "event"),
+                if undelivered == 1 { "is" } else { "are" }
             );
         }
         undelivered

@@ -150,6 +150,16 @@ impl Storage for Disk {
             .append(true)
             .mode(0o600)
             .open(&path)
+            .map_err(|error| match fs::metadata(&path).or_else(|_| fs::metadata(folder)) {
+                Ok(found) if found.uid() != rustix::process::geteuid().as_raw() => {
+                    let owner = format!(
+                        "; it belongs to user {}, so run as that user or use chown -R",
+                        found.uid()
+                    );
+                    io::Error::new(error.kind(), format!("{error}{owner}"))
+                }
+                _ => error,
+            })
             .map_err(named("create", &path))?;
         // An owner that was just killed, or a child between fork and exec, holds the lock a moment longer.
         for _ in 0..50 {

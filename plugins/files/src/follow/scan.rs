@@ -29,6 +29,8 @@ impl Tracker {
         self.scans += 1;
         self.needs_scan = false;
         self.has_failed |= !listing.failures.is_empty();
+        let was_failing = std::mem::replace(&mut self.is_failing, !listing.failures.is_empty());
+        self.context.metrics().set_failing(was_failing);
         listing
             .failures
             .into_iter()

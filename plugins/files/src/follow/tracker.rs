@@ -47,6 +47,8 @@ pub struct Tracker {
     pub is_first_start: bool,
     /// Whether something could not be read.
     pub has_failed: bool,
+    /// Whether something has failed since the last scan began that the next will try again.
+    pub is_failing: bool,
     pub writers: Writers,
     /// The follower's own state, which it never reads as a log.
     pub own_paths: Vec<PathBuf>,
@@ -79,6 +81,7 @@ impl Tracker {
             is_first_start,
             survey_time: Duration::ZERO,
             has_failed: false,
+            is_failing: false,
             writers: Writers::default(),
             queue: VecDeque::new(),
             turn_batches: 0,
@@ -374,6 +377,8 @@ impl Tracker {
         } else {
             let problem = format!("cannot read {}: {error}", file.position.path.display());
             self.has_failed |= error.kind() != ErrorKind::Unsupported;
+            self.is_failing |=
+                !matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::InvalidData);
             self.report_once(problem);
         }
     }

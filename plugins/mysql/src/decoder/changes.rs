@@ -171,10 +171,11 @@ impl Decoder {
             let subject =
                 table.map_or("rows".to_owned(), |name| format!("rows of {}.{}", name.0, name.1));
             let problem = format!(
-                "{position}: a statement changed {subject} that cannot be captured, since its session \
+                "a statement changed {subject} that cannot be captured, since its session \
                  did not have binlog_format=ROW"
             );
             ensure!(!self.options.requires_rows, "{problem}; to go on, turn off `requireRows`");
+            let problem = format!("{position}: {problem}");
             let mut statement = Batch::from_bodies([text]);
             statement.set_header("database", &query.database);
             statement.set_header("type", "statement");

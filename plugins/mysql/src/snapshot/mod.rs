@@ -30,6 +30,11 @@ pub async fn send(
 ) -> Result<Spot> {
     let (mut reader, mut locker) = (peer.connect().await?, peer.connect().await?);
     let listed = reader.tables(captured).await?;
+    // Were this taken for an empty snapshot, the rows would be missing for good.
+    ensure!(
+        !listed.is_empty(),
+        "the account can see no table for the snapshot; grant it SELECT, mend `tables`, or turn off `snapshot`"
+    );
     let viewed = open_view(&mut reader, &mut locker, &listed).await;
     viewed.context("cannot lock the tables for the moment that a snapshot needs")?;
     let (at, mut gtids) = reader.log_end().await?;
@@ -44,9 +49,6 @@ pub async fn send(
     }
     ensure!(reader.tables(captured).await? == listed, "a table was created as the snapshot began");
 
-    if tables.is_empty() {
-        context.report("the snapshot is empty: the account can see no table that is captured");
-    }
     reader.packets.patience = PATIENCE;
     if reader.is_mariadb {
         let select = format!("SELECT BINLOG_GTID_POS({}, {})", literal(&at.file), at.position);
@@ -95,10 +97,8 @@ async fn open_view(
     reader.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
     // InnoDB then locks too, which waits for prepared XA transactions. Their rows are logged already.
     locker.query(&format!("SET {waits}, autocommit = 0, innodb_table_locks = 1")).await?;
-    if !tables.is_empty() {
-        let locks: Vec<_> = tables.iter().map(|(name, _)| format!("{name} READ")).collect();
-        locker.query(&format!("LOCK TABLES {}", locks.join(", "))).await?;
-    }
+    let locks: Vec<_> = tables.iter().map(|(name, _)| format!("{name} READ")).collect();
+    locker.query(&format!("LOCK TABLES {}", locks.join(", "))).await?;
     reader.query("START TRANSACTION WITH CONSISTENT SNAPSHOT").await?;
     // Once it has used a table, a transaction keeps others from altering it.
     for some in tables.chunks(50) {

@@ -146,19 +146,23 @@ impl Source for Built {
         if reading.mode == Mode::Pubsub {
             return Ok(Box::pin(async move { pubsub::run(&server, &reading, &intake).await }));
         }
-        let state = State::open(&context)?;
+        let (state, key) = (State::open(&context)?, reading.key.join(" or "));
+        let explain = move |error: anyhow::Error| match format!("{error:#}").contains("WRONGTYPE") {
+            true => error.context(format!("the key {key} is not of the type that `mode` says")),
+            false => error,
+        };
         let consumer = reading.consumer.clone().unwrap_or_else(|| format!("flumen-{}", state.id));
         if reading.mode == Mode::List {
             let list = async move {
                 List::join(server.connect().await?, reading, consumer, context).await
             };
-            return Ok(Box::pin(pull::run(list, intake)));
+            return Ok(Box::pin(async { pull::run(list, intake).await.map_err(explain) }));
         }
         let numbering = Numbering::load(state, &context)?;
         let stream = async move {
             Stream::join(server.connect().await?, reading, consumer, numbering, context).await
         };
-        Ok(Box::pin(pull::run(stream, intake)))
+        Ok(Box::pin(async { pull::run(stream, intake).await.map_err(explain) }))
     }
 
     fn replay(&self) -> Replay {
