@@ -87,6 +87,26 @@ fn outages_of_the_namenode_and_the_datanode_pass_unaided() {
 }
 
 #[test]
+fn a_recovery_that_began_before_any_datanode_had_reported_is_asked_for_again() {
+    let Some(hadoop) = Hadoop::start("plain", "early") else { return };
+    let mut flow = Flow::new(&hadoop, &[format!("{ONE_FILE}\nhdfs.path = /early")]);
+    flow.feed(10);
+    let agent = flow.start();
+    flow.wait_for("/early");
+    agent.kill();
+    for command in ["stop-datanode 0", "stop-namenode 0", "start-namenode 0"] {
+        hadoop.ask(command);
+    }
+    flow.feed(10);
+    let agent = flow.start();
+    eventually("a recovery has found no replica", || hadoop.log().contains("No blocks found"));
+    hadoop.ask("start-datanode 0");
+    flow.wait_for("/early");
+    agent.stop();
+    flow.assert_stored("/early");
+}
+
+#[test]
 fn writing_and_recovery_follow_a_failover_and_outlast_a_replica() {
     let Some(hadoop) = Hadoop::start("pair", "pair") else { return };
     let mut flow = Flow::new(&hadoop, &[format!("{ONE_FILE}\nhdfs.path = hdfs://pair/ha")]);

@@ -17,7 +17,7 @@ pub struct Hadoop {
     /// The port of the first NameNode.
     pub port: u16,
     control: u16,
-    _server: Server,
+    server: Server,
 }
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ impl Hadoop {
         java.args(["-Xmx512m", "-Ddfs.blocksize=1m"]).arg(peer.file("Cluster.java")).arg(kind);
         let mut server = Server::start(java.args(ports.map(|port| port.to_string())));
         server.wait_for_port(ports[0]);
-        Some(Self { folder, port: ports[1], control: ports[0], _server: server })
+        Some(Self { folder, port: ports[1], control: ports[0], server })
     }
 
     /// The cluster for tests that leave its daemons alone.
@@ -56,6 +56,10 @@ impl Hadoop {
         command.env("KRB5_CONFIG", self.folder.join("krb5.conf"));
         command.env("KRB5CCNAME", project.path("tickets"));
         command
+    }
+
+    pub fn log(&self) -> String {
+        self.server.log()
     }
 
     /// The answer to one of the commands in `Cluster.java`.

@@ -25,6 +25,8 @@ pub const MOST_HANDLES: usize = 512;
 /// The most files that are being closed beside those. DataNodes set a whole block aside for each.
 const MOST_CLOSING: usize = 32;
 const MOST_RECOVERING: usize = 256;
+/// Asking again cuts a recovery short on old clusters, so each gets a few heartbeats.
+const ASK_AGAIN: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub struct Hdfs {
@@ -115,8 +117,12 @@ impl Hdfs {
             }
             hdfs_native::Result::Ok(())
         };
-        if !client.recover_lease(path).await? {
-            until_closed().await?;
+        // A NameNode that has just started may know of no replica, and does not try again unasked.
+        while !client.recover_lease(path).await? {
+            if let Ok(closed) = tokio::time::timeout(ASK_AGAIN, until_closed()).await {
+                closed?;
+                break;
+            }
         }
         if self.status(path).await?.length > length {
             namenode.truncate(path, length).await?;
