@@ -89,7 +89,9 @@ fn outages_of_the_namenode_and_the_datanode_pass_unaided() {
 #[test]
 fn a_recovery_that_began_before_any_datanode_had_reported_is_asked_for_again() {
     let Some(hadoop) = Hadoop::start("plain", "early") else { return };
-    let mut flow = Flow::new(&hadoop, &[format!("{ONE_FILE}\nhdfs.path = /early")]);
+    // A call that timed out would be asked again in any case.
+    let sink = format!("{ONE_FILE}\nhdfs.path = /early\nhdfs.callTimeout = 10m");
+    let mut flow = Flow::new(&hadoop, &[sink]);
     flow.feed(10);
     let agent = flow.start();
     flow.wait_for("/early");
